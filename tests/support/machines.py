@@ -23,10 +23,10 @@ for path in sys.argv[1:]:
 """
 
 
-def start_server(lab, *changes):
+def start_server(lab, *changes, prefix=()):
     become = f"setpriv --reuid {lab.user.pw_uid} --regid {lab.user.pw_gid} --init-groups" if lab.user else ""
     script = "\n".join([*changes, f"exec {become} {lab.program} server start"])
-    command = ["unshare", "--mount", "--propagation", "private", "sh", "-ec", script]
+    command = [*prefix, "unshare", "--mount", "--propagation", "private", "sh", "-ec", script]
     started = subprocess.run(command, env=lab.env, cwd=lab.folder, capture_output=True, text=True, check=False)
     assert started.returncode == 0, started.stderr
 

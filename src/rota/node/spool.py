@@ -108,6 +108,14 @@ class Bind:
 
 
 @dataclass(frozen=True)
+class Network:
+    """A container's own network. See isolation/network.py."""
+
+    program: str  # the path of slirp4netns
+    published: list[int] = field(hash=False)
+
+
+@dataclass(frozen=True)
 class Container:
     """A running container, for the job to join."""
 
@@ -115,6 +123,7 @@ class Container:
     mounts: int  # the number of its mount namespace
     passwd: str  # the owner's line for /etc/passwd
     groups: str  # the owner's lines for /etc/group
+    network: Network | None = None  # None leaves it the machine's
 
 
 @dataclass(frozen=True)
@@ -310,6 +319,8 @@ class Spool:
     def spec(self) -> Spec:
         with open(self.file("spec")) as file:
             data = json.load(file)
+        if network := (data.get("container") or {}).get("network"):
+            data["container"]["network"] = load(Network, network)
         for name, kind in _PARTS_OF_SPEC.items():
             data[name] = data.get(name) and load(kind, data[name])
         data["cgroups"] = [load(Hierarchy, each) for each in data["cgroups"]]

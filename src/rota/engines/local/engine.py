@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rota.engines import base, exec_client, spools, zipapp
 from rota.engines.base import BaseEngine, retry
+from rota.engines.local.containers import network
 from rota.engines.local.containers.containers import Containers
 from rota.engines.local.containers.spec import with_mounts
 from rota.engines.local.hierarchies import cgroup_name
@@ -192,6 +193,8 @@ class LocalEngine(BaseEngine):
         containers = await self._containers.check(any(not slot.simulated for slot in node.slots))
         isolation = map(self._machine.corrected, self._isolation.checks())
         machine = [*self._machine.checks(node), *isolation, *await self.storage.checks()]
+        if self._containers.available:
+            machine.append(network.check())
         return [*machine, containers, *await self._containers.check_builds()]
 
     def _is_tracked(self, attempt: AttemptId) -> bool:

@@ -100,7 +100,9 @@ def write_spool(
         binds=binds_of(launch),
         port_filter=isolation.port_filter(launch.account.uid, request.publish),
     )
-    spool.prepare(contained(spec, launch, sandbox, zipapp) if sandbox else _with_private_folders(spec, isolation))
+    spool.prepare(
+        contained(spec, launch, sandbox, zipapp, spool) if sandbox else _with_private_folders(spec, isolation)
+    )
 
 
 def _with_private_folders(spec: Spec, isolation: Isolation) -> Spec:

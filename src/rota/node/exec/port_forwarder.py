@@ -16,7 +16,7 @@ import signal
 import socket
 import struct
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import islice
 from typing import Callable, Iterable, Iterator, NamedTuple
@@ -99,8 +99,10 @@ def start(spec: Spec, job: Job, server: socket.socket, target: int | str) -> Non
     pids = job.pids()
 
     def forward() -> None:
-        _forget_supervisor(server)
         uid = spec.identity.uid if spec.identity else os.getuid()
+        if job.init and job.init.has_network and isinstance(target, int):
+            job.init.join_network()
+        _forget_supervisor(server)
         members = partial(processes.with_marked, pids, uid, f"ROTA_SPOOL={spec.environment.get('ROTA_SPOOL')}")
         try:
             connection = (
@@ -209,7 +211,8 @@ class DirectConnector:
         """Answer as a forwarder would, and return True. Return False if that is not simple, or would mean waiting."""
         if server.family != socket.AF_UNIX or not isinstance(target, int):
             return False
-        with suppress(OSError):
+        init = self._job.init
+        with suppress(OSError), init.in_network() if init and init.has_network else nullcontext():
             listener = self._listener(target)
             if listener:
                 with self._job.new_socket(listener.family) as connection:

@@ -42,7 +42,7 @@ def _spawn_sftp(spec: Spec, confinement: Confinement, stdio: Sequence[int]) -> C
         sftp.main()
         os._exit(0)
 
-    pid = fork(child)
+    pid = fork(child, confinement.init)
     os.close(error_writer)
     return Child(pid, error_pipe)
 

@@ -1,7 +1,8 @@
 """Moves a process into the attempt's container.
 
 The container daemon's own process there only sleeps. The job joins its files and its shared memory, but stays in the
-supervisor's process tree and cgroup, so it is limited, measured and signalled like any other.
+supervisor's process tree and cgroup, so it is limited, measured and signalled like any other. Its PID and network
+namespaces are those of container_init.py.
 
 Root works here among files that the job's owner chose, so it follows no link by name, and imports nothing.
 """
@@ -21,13 +22,14 @@ from itertools import count
 from typing import NamedTuple, Sequence
 
 from rota.node import processes
-from rota.node.isolation import kernel
+from rota.node.isolation import kernel, seccomp
 from rota.node.isolation.kernel import NO_DEVICES, NO_SUID
 from rota.node.isolation.mount_sources import CannotMount, as_owner, open_sources
 from rota.node.processes import libc
 from rota.node.spool import Bind, Container, Identity
 
 _OF_THE_DAEMON = {(b"/dev", b"/", b"tmpfs"), (b"/dev/pts", b"/", b"devpts")}
+_CGROUPS = "/sys/fs/cgroup"
 _LONGEST_ACCOUNTS = 1 << 20
 _OPEN_TREE, _MOVE_MOUNT = 428, 429
 _CLONE = 1 | os.O_CLOEXEC | kernel.AT_EMPTY_PATH | kernel.AT_RECURSIVE
@@ -41,6 +43,10 @@ class _Namespaces(NamedTuple):
     mnt: int
 
 
+# The supervisor's. In a rootless daemon's user namespace a process has become root, and could no longer tell.
+_UID, _GID = os.geteuid(), os.getegid()
+
+
 @lru_cache(maxsize=None)
 def hold(container: Container) -> _Namespaces:
     """Open the container's namespaces, once.
@@ -52,6 +58,7 @@ def hold(container: Container) -> _Namespaces:
         raise OSError("its container has stopped")
     if not os.geteuid():  # the kernel gives a rootless daemon no device files
         _block_devices(held.mnt)
+    seccomp.for_containers()
     return held
 
 
@@ -63,17 +70,16 @@ def stop(container: Container) -> None:
 
 
 def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -> None:
-    """Join the container and mount `binds` in it. Call it before dropping to the owner.
+    """Join the container and mount `binds` in it. Call it in a process from `Init.fork`, before dropping to the owner.
 
     The mounts are this process's own, and end with its descendants.
     """
-    held, uid, gid = hold(container), os.geteuid(), os.getegid()
+    held, uid, gid = hold(container), _UID, _GID
     # The container has terminals of its own, so this one would have no name there.
     terminal = [Bind(os.ttyname(0), "/dev/console")] if os.isatty(0) else []
     ordered = sorted([*binds, *terminal], key=lambda bind: bind.target.count("/"))
-    if uid:
-        kernel.call(libc.setns(held.user, 0))
     kernel.own_mounts()
+    _mount_own_views(container)
     sources = [(_detach(each.fd), each.is_folder) for each in open_sources(ordered, owner)]
     sys.meta_path.clear()
     for namespace in (held.ipc, held.mnt):
@@ -100,6 +106,17 @@ def enter(container: Container, binds: Sequence[Bind], owner: Identity | None) -
     for capability in count():
         if libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0):
             break
+    seccomp.for_containers().apply()
+
+
+def _mount_own_views(container: Container) -> None:
+    """Mount a /proc and a /sys that show the container's own processes and network, to be bound into it."""
+    flags = NO_SUID | NO_DEVICES | kernel.NO_EXEC
+    kernel.mount("proc", "/proc", flags, b"proc")
+    if container.network:
+        cgroups = _detach(os.open(_CGROUPS, os.O_PATH))  # programs size themselves by these
+        kernel.mount("sysfs", "/sys", flags | kernel.READ_ONLY, b"sysfs")
+        _attach(Bind(_CGROUPS, _CGROUPS), cgroups, True, None)
 
 
 def _detach(source: int) -> int:

@@ -8,10 +8,11 @@ import os
 from rota.node.processes import libc
 
 AT_EMPTY_PATH, AT_RECURSIVE = 0x1000, 0x8000
-READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT = 1, 2, 4, 32
+READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC, REMOUNT = 1, 2, 4, 8, 32
 BIND, RECURSIVE, SLAVE, SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
+_NEW_PIDS, _NEW_NETWORK = 0x20000000, 0x40000000
 _MOUNT_SETATTR = 442
 _PR_SET_NO_NEW_PRIVS = 38
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
@@ -50,6 +51,28 @@ def own_mounts() -> None:
 def own_ipc() -> None:
     """Enter a new namespace for System V objects and POSIX message queues."""
     call(libc.unshare(_NEW_IPC))
+
+
+def own_pids() -> None:
+    """Make this process's next child the first process of a new PID namespace."""
+    call(libc.unshare(_NEW_PIDS))
+
+
+def own_network(with_users: bool) -> None:
+    """Enter a new network namespace, in which anyone may listen on any port.
+
+    `with_users` gives it a new user namespace as its owner, so that it can be managed with no power over the machine.
+    """
+    call(libc.unshare(_NEW_NETWORK | (_NEW_USERS if with_users else 0)))
+    with open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "wb") as setting:
+        setting.write(b"0")
+
+
+def map_root(pid: int, uid: int, gid: int) -> None:
+    """Make that user the root of a process's new user namespace, and its only user."""
+    for name, number in (("uid_map", uid), ("gid_map", gid)):
+        with open(f"/proc/{pid}/{name}", "wb") as file:
+            file.write(b"0 %d 1" % number)
 
 
 def join(namespace: int) -> None:

@@ -10,13 +10,14 @@ import resource
 import signal
 import socket
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Callable, Collection, Iterator, NamedTuple, Sequence
 
 from rota.node import processes
 from rota.node.isolation import container
 from rota.node.isolation.binds import Template
 from rota.node.isolation.cgroups import Cgroup
+from rota.node.isolation.container_init import Init
 from rota.node.isolation.namespaces import Namespaces
 from rota.node.job.runtime_folder import RuntimeFolder
 from rota.node.job.spawn import Confinement, Exit, command_of, dry_run, spawn
@@ -96,9 +97,10 @@ class Job:
     """
 
     def __init__(self, reactor: Reactor, spec: Spec, template: Template | None = None) -> None:
-        self._spec, self._template = spec, template
+        self._reactor, self._spec, self._template = reactor, spec, template
         self.cgroup = Cgroup(spec.cgroups, spec.name)
         self.namespaces, self._runtime = Namespaces(reactor, spec), RuntimeFolder()
+        self.init: Init | None = None  # of its container
         self._pid: int | None = None
         self.stepds: dict[int, _StepMemory] = {}  # by pid. Each has one step's processes below it
         self.exec_commands: dict[int, Callable[[Exit], None]] = {}  # by pid: what to call when each exits
@@ -116,7 +118,7 @@ class Job:
         if self._spec.port_filter:
             self.cgroup.close_ports(self._spec.port_filter)
         if self._spec.container:
-            container.hold(self._spec.container)
+            self.init = Init(self._reactor, self._spec.container, self._spec.identity, self.cgroup)
         if self._template:
             self._template.fit(self._spec)
         self._runtime.create(self._spec)
@@ -125,7 +127,7 @@ class Job:
             with self.confinement() as confinement:
                 self._pid, error_pipe = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
         elif self._spec.container:
-            dry_run(self._spec, Confinement(self.cgroup), stdio.theirs)
+            dry_run(self._spec, Confinement(self.cgroup, init=self.init), stdio.theirs)
         stdio.close_theirs()
         return error_pipe
 
@@ -133,15 +135,24 @@ class Job:
     def confinement(self) -> Iterator[Confinement]:
         """Yield the cgroup and namespaces for one new process of the job. Fork it inside the block."""
         with self.namespaces.entry() as entry:
-            yield Confinement(self.cgroup, entry)
+            yield Confinement(self.cgroup, entry, self.init)
 
     def add_stepd(self, pid: int, report_peak: Callable[[int], None]) -> None:
         """Track a step's stepd. `report_peak` is given the step's peak memory once its processes are gone."""
         self.stepds[pid] = _StepMemory(ProcessPeak(), report_peak)
 
     def pids(self) -> list[int]:
-        """Return the job's pids. A sandbox's own is left out, since it passes on no signals and ends with its child."""
-        return [pid for pid in processes.descendants(os.getpid()) if not (self._spec.sandbox and pid == self._pid)]
+        """Return the job's pids.
+
+        A container's helpers are left out. So is a sandbox, since it passes on no signals and ends with its child.
+        """
+        helpers = self.init.helpers if self.init else {self._pid} if self._spec.sandbox else set()
+        return [pid for pid in processes.descendants(os.getpid()) if pid not in helpers]
+
+    def stop_helpers_if_alone(self) -> None:
+        """End its container's own processes, once none of the job's is left. Call it only when the job is ending."""
+        if self.init and not self.pids():
+            self.init.stop()
 
     def new_socket(self, family: socket.AddressFamily) -> socket.socket:
         """Make a socket that counts as the owner's, and so can reach the job's closed ports."""
@@ -161,6 +172,8 @@ class Job:
             processes.send(command_of(self._spec, self._pid), number)
 
     def kill(self) -> None:
+        if self.init:
+            self.init.stop()
         self.cgroup.kill()
         processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
 
@@ -175,6 +188,8 @@ class Job:
                 return False
             self.cpu_seconds += usage.ru_utime + usage.ru_stime
             self._peak.reaped(usage)
+            if self.init:
+                self.init.reaped(pid)
             if step := self.stepds.pop(pid, None):
                 step.peak.reaped(usage)
                 step.report(step.peak.value)
@@ -227,6 +242,14 @@ class Job:
     def clean_up(self) -> None:
         if self._spec.container:
             container.stop(self._spec.container)
+            self._reap_helpers()
         self.namespaces.release()
         self._runtime.close()
         self.cgroup.remove()
+
+    def _reap_helpers(self) -> None:
+        """Kill and wait for what a failed start has left, which would keep its cgroup from being removed."""
+        self.kill()
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()

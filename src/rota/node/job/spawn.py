@@ -19,6 +19,7 @@ from rota.node import processes
 from rota.node.isolation import container, landlock
 from rota.node.isolation.binds import Template
 from rota.node.isolation.cgroups import Cgroup
+from rota.node.isolation.container_init import Init
 from rota.node.isolation.mount_sources import CannotMount, make_for_project
 from rota.node.isolation.namespaces import Entry
 from rota.node.job.runtime_folder import make_chosen_tmpdir
@@ -37,6 +38,7 @@ class Confinement(NamedTuple):
 
     cgroup: Cgroup
     namespaces: Entry = Entry()
+    init: Init | None = None  # of its container
 
 
 class Child(NamedTuple):
@@ -75,7 +77,7 @@ def spawn(
             processes.die_with(parent)
         _prepare_and_execute(spec, confinement, stdio, error_writer, handover, template)
 
-    pid = fork(child)
+    pid = fork(child, confinement.init)
     os.close(error_writer)
     return Child(pid, error_pipe)
 
@@ -98,12 +100,15 @@ def command_of(spec: Spec, pid: int) -> list[int]:
     return processes.descendants(pid)[:1] if spec.sandbox else [pid]
 
 
-def fork(child: Callable[[], None]) -> int:
-    """Run `child` in a fork with all signals blocked, and return its pid. It must call `confine` first."""
+def fork(child: Callable[[], None], init: Init | None = None) -> int:
+    """Run `child` in a fork with all signals blocked, and return its pid. It must call `confine` first.
+
+    With `init`, the fork is in that container's PID and network namespaces.
+    """
     # Signals stay blocked until the child has dropped this process's handlers, so that it misses no early stop.
     mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
-        pid = os.fork()
+        pid = init.fork(child) if init else os.fork()
         if pid == 0:
             try:
                 child()

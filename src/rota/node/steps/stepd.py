@@ -51,7 +51,7 @@ def start(spec: Spec, confinement: Confinement, connection: socket.socket) -> in
         else:
             _Stepd(replace(spec, identity=None, binds=[], container=None), connection).run()
 
-    return fork(child)
+    return fork(child, confinement.init)
 
 
 def _clean_up_after(stepd_pid: int) -> None:

@@ -46,13 +46,14 @@ class Activity:
         self._after(self._every)
         pids = self._job.pids()
         # A process's counts pass to the parent that reaps it, so the sum falls only when the supervisor reaps one.
-        io = sum(map(_io_bytes, pids))
+        counted = [*pids, self._job.init.pid] if self._job.init else pids
+        io = sum(map(_io_bytes, counted))
         self._io += max(io - self._io_of_live_processes, 0)
         self._io_of_live_processes = io
         self._publish(
             Counters(
                 seconds=round(time.monotonic() - self._start, 3),
-                cpu_seconds=round(self._job.cpu_seconds + sum(map(_cpu_seconds, pids)), 3),
+                cpu_seconds=round(self._job.cpu_seconds + sum(map(_cpu_seconds, counted)), 3),
                 io_bytes=self._io,
                 keystrokes=self._keystrokes,
                 memory=self._job.memory_now(pids),

@@ -201,6 +201,7 @@ class Supervisor:
             self._reactor.after(0 if self._cause else _SHUTDOWN_RACE, self._finish)
         else:
             self._terminate()
+            self._job.stop_helpers_if_alone()
 
     def _refuse_new(self) -> None:
         """Refuse new steps and commands. A process that began after the last was counted would outlive the outcome."""

@@ -8,19 +8,20 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from rota.engines.local.containers import network
 from rota.engines.local.containers.containers import Sandbox
 from rota.engines.protocol import DEFAULT_PATH, Launch
 from rota.engines.zipapp import commands_folder
 from rota.model.people import Account
 from rota.model.storage.images import packages_folder
 from rota.model.storage.mounts import Mount
-from rota.node.spool import Bind, Container, Spec
+from rota.node.spool import Bind, Container, Spec, Spool
 from rota.slurm_syntax.shims import COMMANDS, MARK
 
 # Folders that are never mounted from the machine, since that would hide the image's own.
 _OF_THE_IMAGE = re.compile(r"/|/(bin|etc|lib\w*|opt|run|sbin|usr(/local)?(/s?bin|/lib\w*)?|var)|/(dev|proc|sys)(/.*)?")
-# Paths that are always mounted from the machine. The daemon's would describe the container's `sleep`, with its lack of
-# a network and its limits, by which programs size themselves.
+# Paths that the supervisor mounts over the daemon's. Those would describe the container's `sleep`, with its lack of a
+# network and its limits, by which programs size themselves.
 _OF_THE_MACHINE = ("/proc", "/sys", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _OF_THE_DAEMON = ("HOME", "HOSTNAME", "TERM", "container")
 
@@ -43,19 +44,21 @@ def on_image(launch: Launch, sandbox: Sandbox) -> Launch:
     return replace(launch, environment=environment)
 
 
-def contained(spec: Spec, launch: Launch, sandbox: Sandbox, zipapp: Path) -> Spec:
+def contained(spec: Spec, launch: Launch, sandbox: Sandbox, zipapp: Path, spool: Spool) -> Spec:
     """Add the container to a spec.
 
     The job sees its owner's home, the folder that it starts in and the server's folder, each at its own path.
     """
     account, binds = launch.account, list(spec.binds)
+    if own_network := network.for_container(launch.request.publish):
+        binds += [bind for bind in network.write_files(spool) if all(bind.target != each.target for each in binds)]
     folders = (each for each in (account.home, spec.folder, str(zipapp.parent)) if not _OF_THE_IMAGE.fullmatch(each))
     for path in (*filter(os.path.exists, _OF_THE_MACHINE), *folders):
         if not any(PurePosixPath(path).is_relative_to(each.target) for each in binds):
             binds.append(Bind(path, path))
     binds.append(Bind(str(_commands(zipapp)), str(commands_folder(zipapp))))
     passwd = f"{account.name}:x:{account.uid}:{account.gid}::{account.home}:{_shell(account, sandbox)}"
-    container = Container(sandbox.pid, sandbox.mounts, passwd, "\n".join(_groups(account)))
+    container = Container(sandbox.pid, sandbox.mounts, passwd, "\n".join(_groups(account)), own_network)
     return replace(spec, container=container, binds=binds, sandbox=[])
 
 
