@@ -8,6 +8,12 @@ def daemon(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(scope="session")
+def old_podman(public_root):
+    with ContainerHost(public_root, "podman", old=True) as host:
+        yield host
+
+
 @pytest.fixture
 def rootless_podman(public_root, unix_users):
     """Ask for it before the server, so that it outlasts that."""

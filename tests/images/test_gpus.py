@@ -1,6 +1,7 @@
 """The cards are the stub driver's. Podman, its reading of CDI files and the device files are real."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -35,7 +36,9 @@ def describe(folder, minors, program):
 
 
 @machines.needed
-def test_a_container_has_the_driver_and_only_its_own_cards(lab, podman):
+@pytest.mark.parametrize("version", ["podman", "old_podman"])
+def test_a_container_has_the_driver_and_only_its_own_cards(request, version):
+    podman, lab = request.getfixturevalue(version), request.getfixturevalue("lab")
     Driver(lab, cards := rtx4090s(3))  # with the files 2, 3 and 1
     podman.serve(lab)("server", "stop")
     machines.start_server(lab, machines.own_dev(cards))
@@ -58,6 +61,10 @@ def test_a_container_has_the_driver_and_only_its_own_cards(lab, podman):
 
         kept = lab.reach(lab("deploy", "kept", *job[:-1]).stdout.strip(), "running")
         assert "given a GPU that is not its own" in lab.finish(lab.submit(*job, "true"))["reason"]
+        sleeper = podman.api.get(f"/containers/{podman.containers(lab)[kept['id']]['Id']}/json").json()
+        status = Path(f"/proc/{sleeper['State']['Pid']}/status").read_text()
+        assert all(line in status for line in ("Uid:\t65534", "NoNewPrivs:\t1", f"CapBnd:\t{0:016}"))
+        assert (sleeper["HostConfig"]["NetworkMode"], sleeper["HostConfig"]["PidsLimit"]) == ("none", 32)
 
         lab("exec", "kept", "--", "sh", "-c", "echo still here > /tmp/file")
         lab("container", "stop", "kept")
@@ -78,6 +85,17 @@ def test_a_container_has_the_driver_and_only_its_own_cards(lab, podman):
         (podman.cdi / "nvidia.json").unlink()
 
 
+@machines.needed
+def test_docker_without_cdi_gives_a_container_the_video_and_egl_libraries_too(docker, lab):
+    Driver(lab, cards := rtx4090s(1))
+    (docker.cdi / "minors").write_text(json.dumps({card.uuid: card.minor for card in cards}))
+    docker.serve(lab)("server", "stop")
+    machines.start_server(lab, machines.own_dev(cards), f"PATH={docker.folder}/bin:$PATH")
+    seen = lab("run", "--image", PYTHON, "--gpus", 1, "--", "sh", "-c", "ls /driver; echo /dev/nvidia?").stdout
+    libraries = ["libEGL_nvidia.so", "libcuda.so", "libnvidia-encode.so", "libnvidia-ml.so"]
+    assert seen.split() == [*libraries, f"/dev/nvidia{cards[0].minor}"]
+
+
 def test_docker_is_asked_through_cdi_where_it_reads_that_and_else_through_nvidias_runtime(tmp_path, monkeypatch):
     def ask(reads_cdi, *runtimes):
         daemon = About("Docker", "28", False, reads_cdi, frozenset(runtimes))
@@ -88,7 +106,7 @@ def test_docker_is_asked_through_cdi_where_it_reads_that_and_else_through_nvidia
     (tmp_path / "nvidia.yaml").write_text('kind: nvidia.com/gpu\ndevices:\n- name: "1"\n- name: GPU-a\n')
     assert ask(True, "nvidia") == [{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=GPU-a"]}]
     assert ask(False, "nvidia") == [
-        {"Driver": "nvidia", "DeviceIDs": ["GPU-a"], "Capabilities": [["compute", "utility"]]}
+        {"Driver": "nvidia", "DeviceIDs": ["GPU-a"], "Capabilities": [["compute", "utility", "video", "graphics"]]}
     ]
     with pytest.raises(Rejected, match="no way to give a container GPU 1"):
         ask(False, "runc")

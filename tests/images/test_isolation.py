@@ -52,7 +52,9 @@ def fetch(prefix, url):
     return subprocess.run([*prefix, "busybox", "wget", "-Y", "off", "-qO-", url], capture_output=True, text=True).stdout
 
 
-def test_two_people_use_the_same_ports_reach_the_outside_and_see_nothing_of_each_other(network, daemon, shared):
+@pytest.mark.parametrize("name", ["podman", "old_podman", "docker"])
+def test_two_people_use_the_same_ports_reach_the_outside_and_see_nothing_of_each_other(network, request, name):
+    daemon, shared = request.getfixturevalue(name), request.getfixturevalue("shared")
     network.serve(daemon.serve(shared))
     people = shared.bob, shared.carol
     for person in people:

@@ -75,6 +75,7 @@ cgroup_manager = "cgroupfs"
 events_logger = "none"
 runtime = "runc"
 retry = 0
+conmon_path = ["$tools/bin/conmon"]
 helper_binaries_dir = ["$tools/lib/podman", "$tools/libexec/podman", "$tools/bin"]
 [network]
 network_config_dir = "$top/data/networks"
@@ -95,7 +96,9 @@ END
 start_docker() {
     local tools=$ROTA_TEST_DOCKER
     echo '{}' >/etc/docker/daemon.json
-    exec env -i PATH="$tools/usr/sbin:$tools/usr/bin:/usr/sbin:/usr/bin" LD_LIBRARY_PATH="$tools/lib/x86_64-linux-gnu" \
+    mkdir -m 755 "$top/bin"
+    install "$(dirname "$0")/nvidia_hook.py" "$top/bin/nvidia-container-runtime-hook"
+    exec env -i PATH="$top/bin:$tools/usr/sbin:$tools/usr/bin:/usr/sbin:/usr/bin" LD_LIBRARY_PATH="$tools/lib/x86_64-linux-gnu" \
         dockerd --host "unix://$top/socket" --data-root "$top/data/images" --bridge none --iptables=false \
         --ip-forward=false --default-ulimit nofile=1024:1024 --oom-score-adjust 0
 }

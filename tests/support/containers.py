@@ -65,10 +65,13 @@ def _layers(folder):
 
 
 class ContainerHost:
-    """A running daemon, as a context manager. `daemon` is "podman" or "docker". With a `user`, it is rootless."""
+    """A running daemon, as a context manager. `daemon` is "podman" or "docker". With a `user`, it is rootless.
 
-    def __init__(self, public_root, daemon, user=None):
-        variable = f"ROTA_TEST_{daemon.upper()}"
+    `old` takes Debian 12's Podman 4.3.
+    """
+
+    def __init__(self, public_root, daemon, user=None, old=False):
+        variable = f"ROTA_TEST_{'OLD_' if old else ''}{daemon.upper()}"
         if not os.environ.get(variable) or not os.path.isdir("/sys/fs/cgroup/unified"):
             pytest.skip(f"needs {variable}, and cgroup v1")
         self.name, self._layers = daemon, _layers(public_root)
@@ -81,12 +84,13 @@ class ContainerHost:
             os.chown(self.folder, user.pw_uid, user.pw_gid)
         script = Path(__file__).with_name("container_host.sh")
         self._command = [script, "outside", self.folder, daemon, user.pw_name if user else ""]
+        self._programs = "env", f"ROTA_TEST_{daemon.upper()}={os.environ[variable]}"
         self.api = httpx2.Client(
             transport=httpx2.HTTPTransport(uds=str(self.socket)), base_url="http://daemon", timeout=120
         )
 
     def __enter__(self):
-        self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, umask=0o022)
+        self._process = subprocess.Popen([*self._programs, *self._command], stdin=subprocess.PIPE, umask=0o022)
         try:
             until(self._answers)
             for name in ("busybox", "python"):
@@ -123,7 +127,7 @@ class ContainerHost:
 
     def beside(self, *command):
         """Return the command line that runs `command` in the daemon's namespaces, where `podman` reaches it."""
-        return [self._command[0], "beside", *self._command[2:], *command]
+        return [*self._programs, self._command[0], "beside", *self._command[2:], *command]
 
     def containers(self, lab):
         """Return the containers that the lab's server has made, by run id."""

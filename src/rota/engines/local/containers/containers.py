@@ -185,11 +185,11 @@ class Containers:
             },
         }
         try:
-            await self.daemon.call("POST", "/containers/create", wanted, name=self._name(run))
+            await self.daemon.create(self._name(run), wanted)
         except Failed:
             if not await self._remove(run):  # an earlier attempt's, or an earlier database's
                 raise
-            await self.daemon.call("POST", "/containers/create", wanted, name=self._name(run))
+            await self.daemon.create(self._name(run), wanted)
 
     async def _snapshot(self, run: int) -> str:
         """Save the run's container as an image, and return its id.

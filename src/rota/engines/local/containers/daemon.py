@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import httpx2
 
 _TIMEOUT = 120
-_PODMAN_WITH_CDI = (5, 4)  # earlier ones pass over a request for such a device in silence
+_CPU_PERIOD = 100_000  # microseconds
+_PODMAN_WITH_CDI = (4, 1)
 PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the image's, which are not nodev
 
 
@@ -97,6 +98,13 @@ class Daemon:
         options = (store.get("graphOptions") or {}).get("overlay.mountopt", "").split(",")
         return "nodev" in options and about.nodev_confines_builds
 
+    async def create(self, name: str, container: Mapping[str, Any]) -> None:
+        """Create a container, which is described as Docker's API takes it."""
+        if (await self.about()).name == "Podman" and container["HostConfig"].get("DeviceRequests"):
+            await self.call("POST", "/v4.0.0/libpod/containers/create", _for_podman(name, container))
+        else:
+            await self.call("POST", "/containers/create", container, name=name)
+
     async def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         async with self._ask(method, path, json=body, params=query) as answer:
             return json.loads(await answer.aread() or "null")
@@ -140,6 +148,38 @@ class Daemon:
                 yield answer
         except (httpx2.TransportError, json.JSONDecodeError) as error:
             raise Unreachable(f"the daemon at {self.socket} does not answer ({str(error) or 'timed out'})") from error
+
+
+def _for_podman(name: str, container: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe a container for Podman's own API. Before Podman 5.4, its Docker API ignores CDI devices in silence."""
+    host = container["HostConfig"]
+    described = {
+        "name": name,
+        "image": container["Image"],
+        "entrypoint": container["Entrypoint"],
+        "command": container["Cmd"],
+        "user": container["User"],
+        "work_dir": container["WorkingDir"],
+        "env": dict(each.split("=", 1) for each in container["Env"]),
+        "healthconfig": container["Healthcheck"],
+        "labels": container["Labels"],
+        "cap_drop": host["CapDrop"],
+        "no_new_privileges": "no-new-privileges" in host["SecurityOpt"],
+        "netns": {"nsmode": host["NetworkMode"]},
+        "ipcns": {"nsmode": host["IpcMode"]},
+        "shm_size": host["ShmSize"],
+        "log_configuration": {"driver": host["LogConfig"]["Type"]},
+        "devices": [{"path": device} for request in host["DeviceRequests"] for device in request["DeviceIDs"]],
+    }
+    if "UsernsMode" in host:
+        described["userns"] = {"nsmode": host["UsernsMode"]}
+    if "Memory" in host:
+        described["resource_limits"] = {
+            "memory": {"limit": host["Memory"]},
+            "pids": {"limit": host["PidsLimit"]},
+            "cpu": {"period": _CPU_PERIOD, "quota": host["NanoCpus"] * _CPU_PERIOD // 10**9},
+        }
+    return described
 
 
 def release_of(version: str) -> tuple[int, ...]:

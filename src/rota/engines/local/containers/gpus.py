@@ -13,11 +13,11 @@ from rota.engines.protocol import Rejected
 from rota.node.gpus.vendor import VENDOR
 
 HINT = (
-    "An admin can install NVIDIA's Container Toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`. "
-    "Podman must be 5.4 or later."
+    "An admin can install NVIDIA's Container Toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
 )
 
 _KIND = "nvidia.com/gpu"
+_LIBRARIES = ["compute", "utility", "video", "graphics"]  # CUDA; NVML; NVENC and NVDEC; EGL, OpenGL and Vulkan
 
 
 def gpu_mechanism(daemon: About, cdi_folders: Sequence[str]) -> str | None:
@@ -39,7 +39,7 @@ def ask_for(gpus: Sequence[Gpu], daemon: About, cdi_folders: Sequence[str]) -> d
         return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": devices}]}
     if _has_hook(daemon):
         uuids = [slot.uuid for slot in real]
-        return {"DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": uuids, "Capabilities": [["compute", "utility"]]}]}
+        return {"DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": uuids, "Capabilities": [_LIBRARIES]}]}
     raise Rejected(f"{daemon.name} has no way to give a container GPU {real[0].index} and its driver. {HINT}")
 
 
