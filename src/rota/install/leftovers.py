@@ -17,7 +17,7 @@ from rota.server.config import read_config
 from rota.storage.guard.messages import STATE
 
 # Those of the server's files that hold nothing of anyone's. Each server makes them afresh.
-_RUNTIME_FILES = ("supervisor-*", "*.lock", "socket", "proxy.holder", STATE)
+_RUNTIME_FILES = ("supervisor-*", "client-*", "*.lock", "socket", "proxy.holder", STATE)
 
 
 def remove_runtime_files() -> None:

@@ -130,26 +130,24 @@ class Pool:
 
     def _with(self, key: str, text: str) -> "Pool":
         lifted = text.lower() == "none"
-        match key.split(".", 2):
-            case ["order" | "backfill" | "reclaim"]:
-                return replace(self, **{key: _choose(type(getattr(self, key)), text)})
-            case ["depth"]:
-                return replace(self, depth=parse_count(text, 1, 10_000))
-            case ["reclaim_jobs"]:
-                return replace(self, reclaim_jobs=is_yes(text))
-            case ["teams"]:
-                return replace(self, teams=() if lifted else tuple(dict.fromkeys(text.replace(",", " ").split())))
-            case ["aliases"]:
-                return replace(self, aliases=parse_aliases(text))
-            case ["budget"]:
-                return replace(self, budget=None if lifted else parse_credits(text))
-            case ["price", "gpu" | "cpu" | "memory" | "volume" as unit]:
-                price = 0 if lifted else parse_price(text)
-                return replace(self, prices=replace(self.prices, **{unit: price}))  # type: ignore[arg-type]
-            case ["price", "gpu", model]:
-                return self._with_model_price(model, None if lifted else text)
-            case _:
-                return self._with_engine_setting(key, None if lifted else text)
+        if key in ("order", "backfill", "reclaim"):
+            return replace(self, **{key: _choose(type(getattr(self, key)), text)})
+        if key == "depth":
+            return replace(self, depth=parse_count(text, 1, 10_000))
+        if key == "reclaim_jobs":
+            return replace(self, reclaim_jobs=is_yes(text))
+        if key == "teams":
+            return replace(self, teams=() if lifted else tuple(dict.fromkeys(text.replace(",", " ").split())))
+        if key == "aliases":
+            return replace(self, aliases=parse_aliases(text))
+        if key == "budget":
+            return replace(self, budget=None if lifted else parse_credits(text))
+        if key in ("price.gpu", "price.cpu", "price.memory", "price.volume"):
+            price = {key.removeprefix("price."): 0 if lifted else parse_price(text)}
+            return replace(self, prices=replace(self.prices, **price))  # type: ignore[arg-type]
+        if key.startswith("price.gpu."):
+            return self._with_model_price(key.removeprefix("price.gpu."), None if lifted else text)
+        return self._with_engine_setting(key, None if lifted else text)
 
     def _with_model_price(self, model: str, text: str | None) -> "Pool":
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._+-]{0,63}", model):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from rota.engines.local.containers import network
+from rota.engines.local.containers import client, network
 from rota.engines.local.containers.containers import Sandbox
 from rota.engines.protocol import DEFAULT_PATH, Launch
 from rota.engines.zipapp import commands_folder
@@ -57,9 +57,14 @@ def contained(spec: Spec, launch: Launch, sandbox: Sandbox, zipapp: Path, spool:
         if not any(PurePosixPath(path).is_relative_to(each.target) for each in binds):
             binds.append(Bind(path, path))
     binds.append(Bind(str(_commands(zipapp)), str(commands_folder(zipapp))))
+    library = client.library(zipapp.parent)
+    for bind in client.mounts(library, f"/proc/{sandbox.pid}/root", spec.environment["PATH"]):
+        if not any(PurePosixPath(bind.target).is_relative_to(each.target) for each in binds):
+            binds.append(bind)
+    environment = spec.environment | client.python_path(library, spec.environment)
     passwd = f"{account.name}:x:{account.uid}:{account.gid}::{account.home}:{_shell(account, sandbox)}"
     container = Container(sandbox.pid, sandbox.mounts, passwd, "\n".join(_groups(account)), own_network)
-    return replace(spec, container=container, binds=binds, sandbox=[])
+    return replace(spec, container=container, binds=binds, environment=environment, sandbox=[])
 
 
 def _shell(account: Account, sandbox: Sandbox) -> str:
@@ -84,6 +89,7 @@ def _commands(zipapp: Path) -> Path:
             text = path.read_bytes()
             if path.name in COMMANDS:
                 text = b"#!/usr/bin/env python3\n" + text[text.index(MARK.encode()) :]
+                text = text.replace(b"sys.path.append(", b"sys.path.insert(0, ")  # the image may have its own rota
             (draft / path.name).write_bytes(text)
             (draft / path.name).chmod(0o755)
         draft.chmod(0o755)
