@@ -26,6 +26,7 @@ RETURNED = (
     storage.BucketView,
     storage.EntryView,
     storage.SecretView,
+    storage.ImageView,
 )
 LEFT_AS_DICTS = (runs.SlurmView,)
 PATH = Path(values.__file__)

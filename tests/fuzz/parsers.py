@@ -41,7 +41,6 @@ from rota.model.words import format_duration
 from rota.node import channel
 from rota.node.supervisor import metrics
 from rota.server.config import read_config
-from rota.server.features.images.dockerfiles import read_dockerfile
 from rota.server.features.manifests.formats.documents import read_documents, write_documents
 from rota.server.features.manifests.formats.task_files import read_task
 from rota.server.features.notifications.channels import checked_url
@@ -220,8 +219,7 @@ def dockerfile(text):
     with tempfile.TemporaryDirectory() as folder:
         for name in ("a b", "d", "e", "g"):
             Path(folder, name).touch()
-        read_dockerfile(text)
-        client_images._files(text, Path(folder))
+        client_images.context_entries(text, Path(folder))
 
 
 @parser(

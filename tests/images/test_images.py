@@ -25,8 +25,7 @@ def write(person, path, text):
 
 
 def test_an_image_is_built_updated_and_deleted_and_is_its_owners_alone(shared, daemon, home):
-    settings = "trust_builds = true" if daemon.name == "docker" else ""
-    bob, carol, before = daemon.serve(shared, settings).bob, shared.carol, daemon.images()
+    bob, carol, before = daemon.serve(shared).bob, shared.carol, daemon.images()
     bob("image", "create", "thesis", "--base", BUSYBOX, "--no-build")
     dockerfile = home / "dockerfiles" / "thesis.Dockerfile"
     written = dockerfile.read_text()
@@ -49,6 +48,7 @@ def test_an_image_is_built_updated_and_deleted_and_is_its_owners_alone(shared, d
     assert bob.json("image", "update", "thesis") == built
     assert bob.json("image", "list") == shared.alice.json("image", "list", "--all") == [built]
 
+    until(lambda: len(daemon.images() - before) == 1)
     (tag,) = daemon.images() - before
     assert carol.json("image", "list", "--all") == []
     assert "someone's own image" in carol("run", "--image", tag, "--", "true", status=None).stderr
@@ -67,14 +67,6 @@ def test_an_image_is_built_updated_and_deleted_and_is_its_owners_alone(shared, d
     assert dockerfile.exists()
 
 
-def test_only_admins_build_on_a_daemon_that_would_give_a_build_the_machines_devices(shared, docker, home):
-    docker.serve(shared)
-    assert "userns-remap" in shared.bob("image", "create", "mine", "--base", BUSYBOX, status=3).stderr
-    assert [each["detail"][:11] for each in shared.json("doctor") if each["name"] == "Builds"] == ["Only admins"]
-    shared.alice("image", "create", "admins", "--base", BUSYBOX)
-    shared.alice("image", "delete", "admins")
-
-
 def test_a_teams_image_serves_its_members_and_a_build_keeps_to_its_owners_limits(shared, podman, home):
     bob, carol, before = podman.serve(shared).bob, shared.carol, podman.images()
     shared("team", "add", "vision")
@@ -85,15 +77,12 @@ def test_a_teams_image_serves_its_members_and_a_build_keeps_to_its_owners_limits
     carol("image", "create", "mine", "--base", "common")
     assert carol("run", "--image", "mine", "--", "sh", "-c", "echo $IMAGE").stdout == "busybox\n"
 
-    write(bob, "dockerfiles/shut.Dockerfile", f"FROM {BUSYBOX}\nRUN head -c 1 /stowaway\n")
-    assert "/stowaway: Permission denied" in bob("image", "update", "shut", status=1).stderr
-
-    shared("limits", "set", "--user", bob.name, "memory=64M")
-    write(bob, "dockerfiles/big.Dockerfile", f"FROM {PYTHON}\nRUN python3 -c \"b'x' * 2**28\"\n")
-    assert "big was not built" in bob("image", "update", "big", status=1).stderr
+    shared("limits", "set", "--user", bob.name, "memory=384M")
+    write(bob, "dockerfiles/big.Dockerfile", f"FROM {PYTHON}\nRUN python3 -c \"b'x' * 2**29\"\n")
+    assert "memory" in bob("image", "update", "big", status=1).stderr.partition("big was not built")[2]
     shared("limits", "set", "--user", bob.name, "max_runtime=1s")
     write(bob, "dockerfiles/slow.Dockerfile", f"FROM {BUSYBOX}\nRUN sleep 100\n")
-    assert "stopped after 1s" in bob("image", "update", "slow", status=3).stderr
+    assert "time limit" in bob("image", "update", "slow", status=1).stderr
 
     until(lambda: not podman.containers(shared))
     carol("image", "delete", "mine")

@@ -1,12 +1,10 @@
 """What `rota server install` does about personal servers and the machine's settings, and what an uninstall leaves."""
 
 import shutil
-import tomllib
 from types import SimpleNamespace
 
 import pytest
 
-from rota.install.preparations import with_nodev
 from tests.support import needs
 from tests.support.driver import Driver, rtx4090s
 from tests.support.lab import Lab, until
@@ -24,7 +22,10 @@ for home in $(cut -d: -f6 /etc/passwd); do
     [ ! -d "$home/.local/state/rota" ] || mount -t tmpfs tmpfs "$home/.local/state/rota"
 done
 """
-STORE = {"graphDriverName": "overlay", "runRoot": "/run/containers/storage", "graphRoot": "/big/containers"}
+# Stands in for the machine's, which would fetch the package that its last argument names.
+APT_GET = """#!/bin/bash
+[ "$1" = update ] || install /bin/false "/usr/local/bin/${!#}"
+"""
 
 
 @pytest.fixture
@@ -37,6 +38,7 @@ def machine(public_path, unix_users):
         root.execute("sh", "-ec", f"cp {stand_in.env['LD_LIBRARY_PATH']}/*.so.1 /usr/local/lib; /sbin/ldconfig -X")
         root.execute("sh", "-ec", "cd /usr/local/bin; cat > nvidia-smi; chmod 755 nvidia-smi", stdin=NVIDIA_SMI)
         root.execute("sh", "-ec", "printf '#!/bin/sh\nexit 1' > /usr/local/bin/podman; chmod 755 /usr/local/bin/podman")
+        root.execute("sh", "-ec", "cd /usr/local/bin; cat > apt-get; chmod 755 apt-get", stdin=APT_GET)
         root.execute("sh", "-ec", HIDE_PERSONAL_SERVERS)
         yield machine
 
@@ -98,11 +100,13 @@ def test_an_install_takes_over_from_a_personal_server_and_an_uninstall_gives_bac
 
     # With no terminal and no --yes, the machine's settings stayed as they were.
     assert "persistence mode" in said
+    assert "Install the package buildah" in said
     assert "--yes" in root("server", "prepare", status=3).stderr
     assert machine.names("/run", "persistence") == []
     root("server", "prepare", "--yes")
     assert root.execute("nvidia-smi").stdout == "Enabled\n"
     assert machine.names("/etc/systemd/system/rota.service.d") == ["persistence.conf"]
+    assert machine.names("/usr/local/bin", "buildah") == ["buildah"]
     assert "nothing to change" in root("server", "prepare").stderr
 
     root("server", "uninstall")
@@ -118,20 +122,3 @@ def test_an_install_takes_over_from_a_personal_server_and_an_uninstall_gives_bac
     assert (machine.home / "rota.db").exists()
     assert "Unmount" in root("server", "uninstall", "--purge", "--yes", status=3).stderr
     assert (list(machine.home.iterdir()), (machine.folder / "source/README.md").exists()) == ([mounted], True)
-
-
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        ("", None),
-        ('[storage.options.overlay]\nmountopt = "nodev"', None),
-        ('# Mine.\n[storage]\ndriver = ""\n[storage.options.overlay]\n#mountopt = "x"\nforce_mask = "700"\n', None),
-        ('[storage.options.overlay]\n  mountopt="metacopy=on"\n[storage]\ndriver = "overlay"', "metacopy=on"),
-    ],
-)
-def test_storage_conf_gets_nodev_and_all_that_podman_needs_and_loses_nothing(text, options):
-    changed = with_nodev(text, STORE | {"graphOptions": {"overlay.mountopt": options} if options else {}})
-    storage = tomllib.loads(changed)["storage"]
-    assert [storage[key] for key in ("driver", "runroot", "graphroot")] == list(STORE.values())
-    assert storage["options"]["overlay"]["mountopt"] == ",".join(filter(None, ["nodev", options]))
-    assert all(line in changed for line in text.splitlines() if line.startswith(("#", "force_mask")))

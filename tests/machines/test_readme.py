@@ -37,7 +37,7 @@ def test_an_install_takes_over_leaves_doctor_all_ok_and_is_removed_whole(guest):
     assert [each["detail"] for each in doctor if each["status"] != "ok"] == [
         each["detail"] for each in doctor if each["detail"].endswith("cannot give them GPUs.")
     ]
-    assert "Builds" not in [each["name"] for each in doctor]
+    assert "Builds" in [each["name"] for each in doctor]
     assert "nvidia-smi -pm 1" in guest("systemctl cat rota")
 
     report = guest.json("rota doctor --test --wait 300 --json", "alice", status=1)

@@ -72,8 +72,8 @@ class ContainerHost:
 
     def __init__(self, public_root, daemon, user=None, old=False):
         variable = f"ROTA_TEST_{'OLD_' if old else ''}{daemon.upper()}"
-        if not os.environ.get(variable) or not os.path.isdir("/sys/fs/cgroup/unified"):
-            pytest.skip(f"needs {variable}, and cgroup v1")
+        if not all(map(os.environ.get, (variable, "ROTA_TEST_BUILDAH"))) or not os.path.isdir("/sys/fs/cgroup/unified"):
+            pytest.skip(f"needs {variable}, ROTA_TEST_BUILDAH and cgroup v1")
         self.name, self._layers = daemon, _layers(public_root)
         self.folder = Path(tempfile.mkdtemp(prefix=f"rota-test-{daemon}-", dir=public_root))
         self.socket, self.cdi = self.folder / "socket", self.folder / "cdi"
@@ -119,6 +119,7 @@ class ContainerHost:
         """Restart the lab's server so that it uses this daemon. `settings` is more lines for its [containers]."""
         if (lab.home / "socket").exists():
             lab("server", "stop")
+        lab.env["PATH"] += f":{os.environ['ROTA_TEST_BUILDAH']}/bin"
         config = (lab.home / "config.toml").read_text()
         lab.configure(f'[containers]\nsocket = "{self.socket}"\ncdi_folders = ["{self.cdi}"]\n{settings}\n{config}')(
             "server", "start"

@@ -12,7 +12,7 @@ root=$folder/root
 installed=(
     systemd-sysv udev dbus dbus-user-session libpam-systemd polkitd kmod tiny-initramfs
     openssh-server sudo e2fsprogs procps iproute2 ca-certificates busybox-static bubblewrap python3 python3-venv
-    podman crun uidmap passt fuse-overlayfs nftables catatonit nfs-kernel-server
+    podman buildah slirp4netns crun uidmap passt fuse-overlayfs nftables catatonit nfs-kernel-server
 )
 slurm=(mariadb-server munge slurm-client slurmctld slurmd slurmdbd)
 installable=("${slurm[@]}" python3-venv rclone) # the machine has no route out, so apt finds these on its disk

@@ -1,27 +1,33 @@
-"""Sends a local Dockerfile, and the files that it copies, to the server to be built."""
+"""Submits a build: a local Dockerfile, with the files that it copies."""
 
 from __future__ import annotations
 
-import binascii
-import json
 import os
+import posixpath
 import re
-import shlex
+import tempfile
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
-from rota.client.transport import Interrupted, Transport, segment
-from rota.model.errors import BY_CODE, BadInput, RotaError, TooLarge, quoted
-from rota.model.sizes import MAX_BUILD, MAX_BUILD_FILES
+from rota.archive.packing import Entry, digest_of, pack, walk
+from rota.client.transport import Transport, Upload, segment
+from rota.client.uploads import progress_line
+from rota.model.errors import BadInput, NeedsFolder, NotFound, TooLarge
+from rota.model.sizes import MAX_FOLDER, MAX_FOLDER_ENTRIES
+from rota.model.storage.dockerfiles import needs_of
 from rota.model.text import decode
+from rota.model.words import format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Sequence
+    from typing import IO
 
-    from rota.client.calls import Json
-    from rota.wire.storage import ImageView
+    from rota.wire.storage import BuildView, ImageView
 
-_LONGEST_SOURCE = 1024
+_IGNORE_FILE = ".dockerignore"
 
 
 def read_dockerfile(path: Path) -> str:
@@ -32,76 +38,96 @@ def read_dockerfile(path: Path) -> str:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def build(
-    transport: Transport, name: str, dockerfile: str, folder: Path, show: Callable[[str], object], **options: object
-) -> ImageView:
-    """Build an image and return it.
+def submit_build(transport: Transport, name: str, dockerfile: str, folder: Path | None, **options: object) -> BuildView:
+    """Queue a build, unless the image is up to date. COPY takes its files from `folder`."""
+    on_server = transport.address.is_local  # another machine's proxies may be out of the server's reach
+    proxies = {key: value for key, value in os.environ.items() if on_server and key.lower().endswith("_proxy")}
+    with tempfile.TemporaryFile() as archive:
+        context = _pack_context(dockerfile, folder, archive) if folder else None
+        body = {"dockerfile": dockerfile, "context": context, "proxies": proxies, **options}
 
-    COPY takes its files from `folder`, and `show` is called with the build's output.
-    """
-    body, rest = {"dockerfile": dockerfile, "files": _files(dockerfile, folder), **options}, b""
-    for data in transport.stream("PUT", f"/images/{segment(name)}", body, {}):
-        *lines, rest = (rest + data).split(b"\n")
-        for message in map(json.loads, lines):
-            if "error" in message:
-                raise BY_CODE.get(message["error"], RotaError)(message["message"])
-            if "image" in message:
-                image: ImageView = message["image"]
-                return image
-            show(message["text"])
-    raise Interrupted(f"The server stopped before {name} was built.")
+        def post() -> BuildView:
+            build: BuildView = transport.post(f"/images/{segment(name)}/builds", body, repeatable=True)
+            return build
 
-
-def _files(dockerfile: str, folder: Path) -> list[Json]:
-    """Read only the files that the Dockerfile copies, since a project's folder may hold its data too."""
-    found: dict[Path, Json] = {}
-    bytes_left = MAX_BUILD
-    for source in dict.fromkeys(_sources(dockerfile)):
-        for path in _matching_files(folder, source):
-            if path in found:
-                continue
-            try:
-                with path.open("rb") as file:
-                    data = file.read(bytes_left + 1)
-            except OSError as error:
-                raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
-            if (bytes_left := bytes_left - len(data)) < 0 or len(found) == MAX_BUILD_FILES:
-                raise TooLarge(
-                    f"The Dockerfile copies more than the limit of {MAX_BUILD >> 20}M in {MAX_BUILD_FILES} files.\n"
-                    "Copy only what the build needs. A container sees the whole project at /workspace."
-                )
-            name, content = path.relative_to(folder).as_posix(), binascii.b2a_base64(data, newline=False).decode()
-            found[path] = {"path": name, "content": content, "executable": os.access(path, os.X_OK)}
-    return list(found.values())
+        with suppress(NeedsFolder):  # the server may have it already
+            return post()
+        with progress_line("Sending") as progress:
+            transport.call("PUT", f"/parcels/{context}", Upload(archive, progress), {}, repeatable=True)
+        return post()
 
 
-def _sources(dockerfile: str) -> Iterator[str]:
-    """Yield the local sources of the Dockerfile's COPY and ADD instructions."""
-    joined = re.sub(r"\\[ \t]*\n(?:[ \t]*(?:#.*)?\n)*", "", dockerfile)
-    for flags, rest in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", joined):
-        try:
-            words = json.loads(rest) if rest.startswith("[") else shlex.split(rest)
-        except (ValueError, RecursionError):
-            words = rest.split()
-        if "--from=" not in flags:
-            yield from (str(word) for word in words[:-1] if not re.search("^<<|://|^git@", str(word)))
+def built_by(transport: Transport, build: BuildView) -> ImageView:
+    """Return the image that a completed build has made."""
+    found: list[ImageView] = transport.get("/images", everyone=bool(build["team"]))  # an admin need not be a member
+    for image in found:
+        if (image["name"], image["team"]) == (build["name"], build["team"]):
+            return image
+    raise NotFound(f"{build['name']} was built, and has been deleted since.")
 
 
-def _matching_files(folder: Path, source: str) -> Iterator[Path]:
-    pattern = os.path.normpath(source.lstrip("/"))
-    if pattern.split(os.sep)[0] == "..":
-        raise BadInput(f"The Dockerfile copies {quoted(source)}, which is outside {folder}.")
-    if len(pattern) > _LONGEST_SOURCE:
-        raise BadInput(f"The Dockerfile copies {quoted(source)}, which is too long to be a file's name.")
+def _pack_context(dockerfile: str, folder: Path, archive: IO[bytes]) -> str | None:
+    """Pack the build's context, and return the archive's digest, or None if the build needs no file."""
     try:
-        matches = [folder] if pattern == "." else sorted(folder.glob(re.sub(r"\*+", "*", pattern)))
-    except (OSError, ValueError, RecursionError):  # no file can have such a name
-        matches = []
-    if not matches and not re.search(r"[*?\[]", pattern):
-        raise BadInput(f"The Dockerfile copies {quoted(source)}, which is not in {folder}.")
-    for match in matches:
-        if match.is_file():
-            yield match
-        for parent, folders, names in os.walk(match):
-            folders[:] = sorted(name for name in folders if name != ".git")
-            yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())
+        if not (entries := context_entries(dockerfile, folder)):
+            return None
+        with progress_line("Packing") as progress:
+            pack(entries, archive, progress=progress)
+    except OSError as error:
+        raise BadInput(f"{error.filename or folder} cannot be packed for the build: {error.strerror}.") from None
+    archive.seek(0)
+    return digest_of(archive)
+
+
+def context_entries(dockerfile: str, folder: Path) -> list[Entry]:
+    """List what the Dockerfile copies and .dockerignore keeps, since a project's folder may hold its data too."""
+    sources = needs_of(dockerfile).sources
+    if not sources or not folder.is_dir():
+        return []
+    top = os.path.realpath(folder)
+    targets = (os.path.relpath(os.path.realpath(f"{top}/{each}"), top) for each in sources if "\0" not in each)
+    wanted = {tuple(_parts(each)) for each in (*sources, *targets, _IGNORE_FILE) if not each.startswith("../")}
+    rules = _ignore_rules(folder / _IGNORE_FILE)
+
+    def is_needed(entry: Entry) -> bool:
+        path = entry.name.split("/")
+        if not any(_matches(pattern, path, or_below=entry.is_folder) for pattern in wanted):
+            return False
+        # The last rule that matches decides. An ignored folder is entered if a later rule keeps something in it.
+        deciding = (keeps for keeps, pattern in reversed(rules) if _matches(pattern, path, keeps and entry.is_folder))
+        return entry.name == _IGNORE_FILE or next(deciding, True)
+
+    entries = list(islice(walk(top, is_needed), MAX_FOLDER_ENTRIES + 1))
+    if len(entries) > MAX_FOLDER_ENTRIES or sum(entry.size for entry in entries) > MAX_FOLDER:
+        raise TooLarge(
+            f"The Dockerfile copies more than the limit of {format_size(MAX_FOLDER)} in {MAX_FOLDER_ENTRIES:,} files.\n"
+            f"List what the build does not need in {folder / _IGNORE_FILE}. "
+            "A container sees the whole project at /workspace."
+        )
+    return entries
+
+
+def _ignore_rules(path: Path) -> list[tuple[bool, list[str]]]:
+    """Return the rules of a .dockerignore: whether each keeps what it matches, and its pattern."""
+    lines = (line.strip() for line in read_dockerfile(path).splitlines()) if path.is_file() else ()
+    rules = ((line[0] == "!", _parts(line.lstrip("!").strip())) for line in lines if line and line[0] != "#")
+    return [(keeps, pattern) for keeps, pattern in rules if pattern]
+
+
+def _parts(pattern: str) -> list[str]:
+    """Split a pattern of Docker's into one of fnmatch's for each part of a path, or `**` for any number of parts."""
+    text = re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", pattern.replace("[^", "[!"))
+    return [part for part in posixpath.normpath(f"/{text}").split("/") if part]
+
+
+def _matches(pattern: Sequence[str], path: Sequence[str], or_below: bool) -> bool:
+    """Return whether a pattern matches a path or a folder above it, or with `or_below`, could match something in it."""
+    reached = {0}  # how many parts of the path the pattern so far can match
+    for part in pattern:
+        if not reached or (or_below and len(path) in reached):
+            break
+        if part == "**":
+            reached = set(range(min(reached), len(path) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(path) and fnmatchcase(path[at], part)}
+    return bool(reached)

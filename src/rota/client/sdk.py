@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from rota.client import artifacts, calls
+from rota.client import artifacts, calls, images
 from rota.client.addresses import Address
 from rota.client.files import Files, Place, copy
 from rota.client.transport import Transport, segment
@@ -20,6 +21,7 @@ from rota.client.values import (
     Check,
     Credits,
     Entry,
+    Image,
     Limit,
     Node,
     Run,
@@ -244,6 +246,36 @@ class Client:
     def remove_logs(self, *, older_than: str | None = None, user: str | None = None) -> int:
         """Do `remove_log` for all your ended runs, or those that ended longer ago than a duration such as `30d`."""
         return calls.remove_logs(self._transport, user, older_than)["bytes"]
+
+    def images(self) -> list[Image]:
+        """List your images and your teams'."""
+        return list(map(Image.from_json, self._transport.get("/images")))
+
+    def build_image(
+        self,
+        name: str,
+        dockerfile: str,
+        context: StrPath | None = None,
+        *,
+        arguments: Mapping[str, str] | None = None,
+        team: str | None = None,
+        afresh: bool = False,
+        cpus: float | None = None,
+        memory: str | None = None,
+        time: str | None = None,
+    ) -> Run | None:
+        """Queue the build of an image from a Dockerfile's text. Return its run, or None if the image is up to date.
+
+        COPY takes its files from the folder `context`.
+        """
+        values = None if arguments is None else [f"{key}={value}" for key, value in arguments.items()]
+        options = {"team": team, "afresh": afresh, "cpus": cpus and str(cpus), "memory": memory, "time": time}
+        folder = None if context is None else Path(context)
+        run = images.submit_build(self._transport, name, dockerfile, folder, arguments=values, **options)["run"]
+        return self.get(run) if run else None
+
+    def remove_build_cache(self, *, user: str | None = None) -> None:
+        self._transport.delete("/build-cache", user=user)
 
     def secrets(self) -> list[Secret]:
         """List secrets, without their values."""

@@ -323,6 +323,7 @@ class Storage(_Value):
     outputs: Amount
     scratch: Amount
     workspace: Amount
+    images: Amount
     volumes: Amount
     limit: int | None
     largest_runs: list[RunStorage]
@@ -357,3 +358,13 @@ class Secret(_Value):
     team: str | None
     set_by: str
     set_at: datetime
+
+
+@dataclass(frozen=True)
+class Image(_Value):
+    name: str
+    user: str | None
+    team: str | None
+    size: int
+    built_by: str
+    built_at: datetime

@@ -4,7 +4,7 @@ tests/engines/test_contract.py holds every engine to this.
 """
 
 import socket
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
@@ -17,7 +17,6 @@ from rota.model.pools import Pool
 from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Mode, Outcome, Step
 from rota.model.samples import Counters
-from rota.model.storage.images import Recipe
 from rota.model.storage.mounts import Mount, MountKind
 from rota.model.storage.volumes import Backing, Volume
 from rota.model.storage.workspaces import Artifact, Sharing
@@ -68,6 +67,15 @@ class Abilities:
 
 
 @dataclass(frozen=True, slots=True)
+class Build:
+    """What an engine needs to build an image, beside the request."""
+
+    person: int  # whose cache it uses
+    bases: Mapping[str, str]  # how the engine knows each image that the Dockerfile names
+    previous: str | None  # and the build that this one replaces
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     """Everything that an engine needs to start one attempt."""
 
@@ -85,6 +93,7 @@ class Launch:
     upload: Path | None = None  # the packed submit folder. The engine picks the job's folder, one for all attempts.
     mounts: tuple[Mount, ...] = ()  # those that it asked for, and the standard ones
     built_image: str | None = None  # where the grant's image is one that Rota built: how its engine knows it
+    build: Build | None = None
     buckets: tuple[BucketSpec, ...] = ()
     in_buckets: Mapping[str, str] = field(default_factory=dict)  # by a mount's target: its bucket's INDEX[/FOLDER]
     rclone: str | None = None  # the path of the server's rclone
@@ -125,18 +134,6 @@ class Report:
     job: int | None = None  # its number in the engine's own queue
     cpu_ids: tuple[int, ...] = ()  # which of its node's CPUs it holds
     oom_kills: int = 0  # how many of its processes the kernel has killed for memory so far
-
-
-@dataclass(frozen=True, slots=True)
-class Build:
-    """A request to build an image."""
-
-    name: str  # as `Launch.built_image` will have it
-    recipe: Recipe
-    afresh: bool  # no step is taken from an earlier build
-    memory: int | None
-    millicpus: int | None
-    trusted: bool = False  # it is an admin's, who may do as root does
 
 
 class Chunk(NamedTuple):
@@ -328,9 +325,13 @@ class RunsContainers(Protocol):
     async def discard(self, run: int) -> None:
         """Remove the container of a run that has ended, with its files."""
 
-    def build(self, request: Build) -> AsyncGenerator[str | int, None]:
-        """Build an image. Yield the output as it comes, and last the image's size. Raises Rejected if a step fails."""
+    def require_builder(self) -> None:
+        """Raise Rejected, with the fix, if no image can be built."""
 
-    async def has_image(self, name: str) -> bool: ...
+    async def prune(self, busy: Collection[int], cleared: Collection[int]) -> None:
+        """Remove old build caches, and those of the people in `cleared`. The people in `busy` keep theirs."""
+
+    async def image_size(self, name: str) -> int | None:
+        """Return the size of an image that Rota built, or None if it is gone."""
 
     async def remove_image(self, name: str) -> None: ...

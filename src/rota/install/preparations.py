@@ -4,17 +4,14 @@ Each change is offered only where it is needed, and where it costs the machine's
 """
 
 import json
-import re
 import shutil
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from rota.engines.local.containers.daemon import PODMAN_WITHOUT_BUILD_VOLUMES, release_of
 from rota.engines.local.settings import ContainerSettings
 from rota.install import layout, programs, service
 from rota.model.errors import RotaError
@@ -26,8 +23,14 @@ _PERSISTENCE = """\
 [Service]
 ExecStartPre=-/usr/bin/env timeout 60 nvidia-smi -pm 1
 """
-_STORAGE_CONF = Path("/etc/containers/storage.conf")
-_OVERLAY = "[storage.options.overlay]"
+# Each has a program of its own name.
+_PACKAGES = {"buildah": "everyone can build images", "slirp4netns": "each container has a network of its own"}
+# No other package is removed for one, since that could be Docker's own runc.
+_TO_INSTALL = {
+    "apt-get": ("update", "install --yes --no-install-recommends --no-remove {}"),
+    "dnf": ("install --assumeyes {}",),
+    "zypper": ("--non-interactive install {}",),
+}
 _CDI_FILE = Path("/etc/cdi/nvidia.yaml")
 _PODMAN_SOCKET = "podman.socket"
 _TIMEOUT = ("timeout", "--kill-after=5", "120")  # a failing driver can block for ever
@@ -73,7 +76,7 @@ class Preparation:
 
 
 def needed() -> list[Preparation]:
-    return [*_for_the_driver(), *_for_podman()]
+    return [*_for_the_driver(), *_for_containers()]
 
 
 def apply(preparations: list[Preparation]) -> list[str]:
@@ -119,61 +122,23 @@ def _write_cdi_file(changes: Changes) -> None:
     changes.write(_CDI_FILE, _output("nvidia-ctk", "cdi", "generate") + "\n")
 
 
-def _for_podman() -> Iterator[Preparation]:
-    if Path("/run/docker.sock").exists() and not Path("/run/docker.sock").is_symlink():
-        return  # the server uses Docker
-    if not (info := json.loads(_ask("podman", "info", "--format=json") or "null")):
+def _for_containers() -> Iterator[Preparation]:
+    docker = Path("/run/docker.sock").exists() and not Path("/run/docker.sock").is_symlink()
+    if not (docker or shutil.which("podman")):
         return
-    store, is_recent = info["store"], release_of(info["version"]["Version"]) >= PODMAN_WITHOUT_BUILD_VOLUMES
-    if is_recent and store["graphDriverName"] == "overlay" and not _has_nodev(store):
-        summary = f"Add nodev to mountopt in {_STORAGE_CONF}, so that everyone may build images."
-        yield Preparation(summary, partial(_set_nodev, store))
-    if _has_systemd() and _ask("systemctl", "is-enabled", _PODMAN_SOCKET) != "enabled":
+    if not docker and _has_systemd() and _ask("systemctl", "is-enabled", _PODMAN_SOCKET) != "enabled":
         yield Preparation(f"Enable {_PODMAN_SOCKET}, so that runs can have --image.", _enable_podman)
+    manager = next(filter(shutil.which, _TO_INSTALL), None)
+    for package, purpose in _PACKAGES.items():
+        if manager and not shutil.which(package):
+            yield Preparation(f"Install the package {package}, so that {purpose}.", partial(_install, manager, package))
 
 
-def _has_nodev(store: dict[str, Any]) -> bool:
-    return "nodev" in (store.get("graphOptions") or {}).get("overlay.mountopt", "").split(",")
-
-
-def _set_nodev(store: dict[str, Any], changes: Changes) -> None:
-    """Change storage.conf, and put it back unless Podman then has the option and the same images."""
-    changes.write(_STORAGE_CONF, with_nodev(_read(_STORAGE_CONF) or _read(Path(store["configFile"])) or "", store))
-    try:
-        now = json.loads(_output("podman", "info", "--format=json"))["store"]
-        if not _has_nodev(now) or now["graphRoot"] != store["graphRoot"]:
-            raise RotaError(f"Podman did not take nodev from {_STORAGE_CONF}, so that file is as it was.")
-    except BaseException:
-        changes.restore(_STORAGE_CONF)
-        raise
-    if _has_systemd():
-        _output("systemctl", "try-restart", "podman.service")  # its containers go on
-
-
-def with_nodev(text: str, store: dict[str, Any]) -> str:
-    """Return the text of a storage.conf with nodev added. `store` is that part of `podman info`.
-
-    Podman does not merge this file with its defaults, and will not start without the driver and both folders.
-    """
-    try:
-        storage = tomllib.loads(text).get("storage", {})
-    except tomllib.TOMLDecodeError as error:
-        raise RotaError(f"{_STORAGE_CONF} is not valid TOML: {error}.") from None
-    needs = {"driver": store["graphDriverName"], "runroot": store["runRoot"], "graphroot": store["graphRoot"]}
-    for key in (key for key in reversed(needs) if not storage.get(key)):
-        text = _with_setting(text, "[storage]", key, needs[key])
-    options = (store.get("graphOptions") or {}).get("overlay.mountopt")
-    return _with_setting(text, _OVERLAY, "mountopt", f"nodev,{options}" if options else "nodev")
-
-
-def _with_setting(text: str, section: str, key: str, value: str) -> str:
-    """Return TOML text with one key set, and its other lines as they were."""
-    line = f"{key} = {json.dumps(value)}\n"
-    text = f"{text.rstrip()}\n".lstrip("\n")
-    if not (found := re.search(rf"^[ \t]*{re.escape(section)}.*\n((?:(?![ \t]*\[).*\n)*)", text, re.M)):
-        return f"{text}{section}\n{line}"
-    others = re.sub(rf"^[ \t]*{key}[ \t]*=.*\n", "", found[1], flags=re.M)
-    return text[: found.start(1)] + line + others + text[found.end(1) :]
+def _install(manager: str, package: str, _: Changes) -> None:
+    """Install a package. An uninstall leaves it, as other programs may have come to use it."""
+    for options in _TO_INSTALL[manager]:
+        command = [manager, *options.format(package).split()]
+        programs.output("env", "DEBIAN_FRONTEND=noninteractive", *command, failure=f"`{' '.join(command)}` failed")
 
 
 def _enable_podman(changes: Changes) -> None:

@@ -17,6 +17,7 @@ from rota.model.nodes import Shape, Spill
 from rota.model.notifications import Mail
 from rota.model.pools import NodeChoice
 from rota.model.states import State
+from rota.model.storage.images import ImageBuild
 from rota.model.storage.mounts import Mount, MountKind
 from rota.model.units import parse_count
 
@@ -294,6 +295,7 @@ class Request:
     publish: tuple[int, ...] = ()  # its ports that everyone may connect to; sorted, with no repeats
     mail: Mail | None = None
     role: Role | None = None  # set on a replica
+    build: ImageBuild | None = None  # set on the build of an image
     queries: bool = False  # it is a query engine, and so may have a compute that is for those
 
     @property

@@ -9,7 +9,6 @@ MAX_MANIFESTS = 200  # files, in one apply
 MAX_RESOURCES = 2000  # resources, in one apply
 MAX_FILE = 1 << 40  # for `rota cp`
 MAX_SECRET = 64 << 10
-MAX_BUILD, MAX_BUILD_FILES = 20 << 20, 2000  # bytes and files that a Dockerfile copies
 MAX_SQL = 1 << 20
 MAX_BATCH = 1000
 MAX_TASKS = 100_000  # in an array

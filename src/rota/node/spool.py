@@ -38,6 +38,7 @@ from rota.slurm_syntax import logs
 
 VERSION = 1
 STDERR_RANGE = struct.Struct("!QQ")
+BUILD_IDS = 1 << 16  # the uids, and the gids, of a build's user namespace
 
 # The status file has its full size from the start and is overwritten in place, so a full disk cannot lose it.
 _STATUS_SIZE = 4096
@@ -127,6 +128,20 @@ class Container:
 
 
 @dataclass(frozen=True)
+class BuildPlan:
+    """What makes an attempt an image build. Its command is `buildah build`, without the context. See build/."""
+
+    socket: str  # the daemon's
+    tag: str  # for the result
+    labels: dict[str, str]
+    cache: str  # the folder of its owner's build cache
+    first_id: int  # of the range that the cache's files may have
+    bases: dict[str, str]  # the ids of the daemon's images, by the names that the Dockerfile has for them
+    relatives: list[str]  # the daemon's images with which the result may share layers
+    context: str | None = None  # the folder that COPY reads
+
+
+@dataclass(frozen=True)
 class PortFilter:
     """Who may connect to the attempt's ports. See isolation/ports.py."""
 
@@ -169,6 +184,7 @@ class Spec:
     secret: str = ""  # for the step servers' ports; the same on each node
     binds: list[Bind] = field(default_factory=list)
     container: Container | None = None
+    build: BuildPlan | None = None
     port_filter: PortFilter | None = None
     shared_memory: int | None = None  # the size of its own /dev/shm. None leaves it the machine's.
     runtime_folder: str = field(default_factory=lambda: f"/tmp/rota-run-{os.urandom(5).hex()}")
@@ -181,6 +197,7 @@ _PARTS_OF_SPEC = {
     "files": Files,
     "early_signal": EarlySignal,
     "container": Container,
+    "build": BuildPlan,
     "port_filter": PortFilter,
 }
 

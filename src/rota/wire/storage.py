@@ -61,6 +61,12 @@ class ImageView(TypedDict):
     built_at: Timestamp
 
 
+class BuildView(TypedDict):
+    run: int | None  # null if the image is up to date
+    name: str
+    team: str | None  # null if the image is the caller's own
+
+
 class AmountView(TypedDict):
     bytes: int
     files: int  # folders included; for volumes, the number of volumes
@@ -80,6 +86,7 @@ class StorageView(TypedDict):
     outputs: AmountView
     scratch: AmountView
     workspace: AmountView
+    images: AmountView  # those that the user built last, and their build cache
     volumes: AmountView
     limit: int | None  # applies to everything but volumes
     largest_runs: list[RunStorageView]

@@ -94,6 +94,7 @@ SECTIONS = {
             "image update": "Build an image again from its Dockerfile",
             "image list": "List your images and your teams'",
             "image delete": "Delete an image, and keep its Dockerfile",
+            "image prune": "Remove your build cache",
         },
     },
     "Storage": {

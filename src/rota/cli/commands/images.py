@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 import shlex
@@ -12,19 +13,20 @@ from pathlib import Path
 
 from rota.cli.output import local_time, note, plain, print_json, print_listing
 from rota.cli.prompts import ask, once_confirmed
-from rota.client import images
+from rota.client import calls, images
 from rota.client.transport import Transport, segment
 from rota.model.errors import BadInput, NotFound, Refused, RotaError, quoted
 from rota.model.storage.images import image_name, packages_folder
 from rota.model.words import format_size
 
-_PYTHON = "docker.io/library/python:3.12-slim"
-# Each framework's base image, and the packages to add to it.
-FRAMEWORKS = {
-    "pytorch": ("docker.io/pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime", ()),
-    "jax": (_PYTHON, ("jax[cuda12]", "flax", "optax")),
-    "tensorflow": ("docker.io/tensorflow/tensorflow:2.18.0-gpu", ()),
-    "python": (_PYTHON, ()),
+FRAMEWORKS = {"pytorch": "2.15.0", "jax": "", "tensorflow": "2.21.0", "python": "3.14"}  # with their default versions
+# From each release of PyTorch on, the CUDA of the image to take. No one CUDA has images for all releases.
+_CUDA_OF_PYTORCH = {
+    (2, 15): "cuda13.2-cudnn9",
+    (2, 12): "cuda13.0-cudnn9",
+    (2, 7): "cuda12.8-cudnn9",
+    (2, 4): "cuda12.4-cudnn9",
+    (2, 1): "cuda12.1-cudnn8",
 }
 USES = {
     "general": ("numpy", "pandas", "matplotlib", "scikit-learn"),
@@ -33,10 +35,7 @@ USES = {
     "reinforcement": ("gymnasium", "tensorboard"),
     "none": (),
 }
-_TOOLS = """\
-RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl git rsync \\
-    && rm -rf /var/lib/apt/lists/*
-"""
+_TOOLS = ("ca-certificates", "curl", "git", "rsync")
 _NOTEBOOKS = ("jupyterlab", "ipykernel")
 
 
@@ -60,7 +59,7 @@ def _in_any_case(parent: str, name: str) -> Path:
     return Path(parent, name)
 
 
-def compose(project: str, base: str, use: str, packages: Sequence[str]) -> str:
+def compose(project: str, base: str, use: str, packages: Sequence[str], version: str = "") -> str:
     """Return a new Dockerfile's text.
 
     `base` is a framework's name, which also brings common tools and JupyterLab, or any image, which brings nothing.
@@ -69,13 +68,48 @@ def compose(project: str, base: str, use: str, packages: Sequence[str]) -> str:
         f"# Edit this, then run `rota image update {project}`.\n"
         f"# COPY takes its files from ~/workspace/{project}. Containers run as you, so install system packages here.\n"
     )
-    if framework := FRAMEWORKS.get(base.lower()):
-        start = f"FROM {framework[0]}\n\n{_TOOLS}{pip_line([*framework[1], *_NOTEBOOKS])}"
+    if base.lower() in FRAMEWORKS:
+        image, more = _framework(base.lower(), version or FRAMEWORKS[base.lower()])
+        # PyTorch's images have Ubuntu's own Python, in which pip otherwise installs nothing.
+        start = f"FROM {image}\nENV PIP_BREAK_SYSTEM_PACKAGES=1\n\n{apt_line(_TOOLS)}{pip_line([*more, *_NOTEBOOKS])}"
     elif re.fullmatch(r"\w[\w.:/@-]*", base):
         start = f"FROM {base}\n"
     else:
         raise BadInput(f"{quoted(base)} is not an image. Write it like python:3.12.")
     return head + start + pip_line(USES[use]) + pip_line(packages)
+
+
+def _framework(name: str, version: str) -> tuple[str, list[str]]:
+    """Return the base image for a version of a framework, and the packages to add to it."""
+    if name == "jax":
+        pin = f"=={version}" if version else ""
+        return _framework("python", FRAMEWORKS["python"])[0], [f"jax[cuda12]{pin}", "flax", "optax"]
+    if name == "python":
+        return f"docker.io/library/python:{version}-slim", []
+    major, minor, patch = [*map(int, version.split(".")), 0][:3]
+    if name == "tensorflow":
+        return f"docker.io/tensorflow/tensorflow:{major}.{minor}.{patch}-gpu", []
+    if not (cuda := next((cuda for first, cuda in _CUDA_OF_PYTORCH.items() if (major, minor) >= first), None)):
+        raise BadInput(f"PyTorch {version} is older than 2.1. Name its image with --base pytorch/pytorch:TAG.")
+    return f"docker.io/pytorch/pytorch:{major}.{minor}.{patch}-{cuda}-runtime", []
+
+
+def _read_framework(text: str) -> tuple[str, str]:
+    """Split a framework like pytorch or pytorch:2.9.1 into its name and its version."""
+    match = re.fullmatch(r"([a-z]+)(?:(?::|==)([0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?))?", text.strip().lower())
+    if not match or match[1] not in FRAMEWORKS:
+        raise BadInput(
+            f"{quoted(text)} is not a framework. Use {', '.join(FRAMEWORKS)}, or one with a version, like pytorch:2.9.1."
+        )
+    return match[1], match[2] or ""
+
+
+def apt_line(packages: Sequence[str]) -> str:
+    """Return the RUN line that installs the system packages, or nothing if there are none."""
+    if invalid := next((each for each in packages if not re.fullmatch(r"[a-z0-9][\w.+:=~/-]*", each)), None):
+        raise BadInput(f"{quoted(invalid)} is not a system package. Write it like ffmpeg or libgl1.")
+    install = f"DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends {shlex.join(packages)}"
+    return f"RUN apt-get update \\\n    && {install} \\\n    && rm -rf /var/lib/apt/lists/*\n" if packages else ""
 
 
 def pip_line(packages: Sequence[str]) -> str:
@@ -110,6 +144,7 @@ def save_dockerfile(project: str, dockerfile: str) -> Path:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
+    from typing import Any
 
     from rota.cli.parsing import Parser
     from rota.wire.runs import RunView
@@ -124,16 +159,17 @@ def image_create(parser: Parser) -> None:
     add_dockerfile_options(parser)
     parser.add_argument("--team", help=_TEAM_HELP)
     parser.flag("--no-build", help="only write the Dockerfile")
+    _add_build_options(parser)
     parser.json_flag()
     args = parser.parse()
-    if args.no_build and (args.team or args.json):
-        parser.error("--team and --json are for a build. Give them to `rota image update`")
+    if args.no_build and (args.json or any(_build_options(args).values())):
+        parser.error("--team, --json, --build-arg and limits are for a build. Give them to `rota image update`")
     name = image_name(args.name)
     write_dockerfile(name, args)
     if args.no_build:
         note(f"`rota image update {name}` builds it.")
     else:
-        _report_built(build(Transport(), name, team=args.team, replace=False), args.json)
+        _report_built(build(Transport(), name, replace=False, **_build_options(args)), args.json)
 
 
 def image_update(parser: Parser) -> None:
@@ -142,12 +178,28 @@ def image_update(parser: Parser) -> None:
     )
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("--add", metavar="PACKAGES", action="append", default=[], help="first add these for pip")
+    parser.add_argument("--apt", metavar="PACKAGES", action="append", default=[], help="first add these for apt")
     parser.add_argument("--team", help=_TEAM_HELP)
     parser.flag("--no-cache", help="run every step again")
+    _add_build_options(parser)
     parser.json_flag()
     args = parser.parse()
     name, packages = image_name(args.name), split_packages(args.add)
-    _report_built(build(Transport(), name, packages, team=args.team, afresh=args.no_cache), args.json)
+    apt = " ".join(args.apt).replace(",", " ").split()
+    _report_built(build(Transport(), name, packages, apt, afresh=args.no_cache, **_build_options(args)), args.json)
+
+
+def _add_build_options(parser: Parser) -> None:
+    kept = "a value for ARG; later builds keep these until you give others, or ''"
+    parser.add_argument("--build-arg", metavar="NAME=VALUE", action="append", help=kept)
+    parser.add_argument("--cpus", help="for the build's run (default: 1)")
+    parser.add_argument("--memory", metavar="SIZE", help="for the build's run (default: 4G)")
+    parser.add_argument("--time", metavar="DURATION", help="the time limit of the build's run")
+
+
+def _build_options(args: Namespace) -> dict[str, Any]:
+    arguments = None if args.build_arg is None else list(filter(None, args.build_arg))
+    return {"team": args.team, "arguments": arguments, "cpus": args.cpus, "memory": args.memory, "time": args.time}
 
 
 def image_list(parser: Parser) -> None:
@@ -176,9 +228,16 @@ def image_delete(parser: Parser) -> None:
     note(f"{args.name} is deleted. Its Dockerfile is kept.")
 
 
+def image_prune(parser: Parser) -> None:
+    parser.epilog = "Your images stay, and their next builds run every step."
+    parser.add_argument("--user", help="as an admin, someone else's")
+    Transport().delete("/build-cache", user=parser.parse().user)
+    note("The build cache is removed.")
+
+
 def add_dockerfile_options(parser: Parser) -> None:
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("--framework", type=str.lower, choices=FRAMEWORKS, help="(default: pytorch)")
+    start.add_argument("--framework", metavar="NAME[:VERSION]", help=f"{', '.join(FRAMEWORKS)} (default: pytorch)")
     start.add_argument("--base", metavar="IMAGE", help="start from this image, and add only what you name")
     parser.add_argument("--use", type=str.lower, choices=USES, help="add the usual packages for this work")
     parser.add_argument("--packages", metavar="PACKAGES", action="append", help="more for pip, as in 'timm einops'")
@@ -190,35 +249,60 @@ def write_dockerfile(name: str, args: Namespace) -> None:
     if path.exists() and not chosen:
         note(f"{path} is there already, and is used as it is.")
         return
-    base = args.base or args.framework or ask("Framework", "pytorch", FRAMEWORKS)
+    base, version = (
+        (args.base, "") if args.base else _read_framework(args.framework or ask("Framework", "pytorch", FRAMEWORKS))
+    )
     use = args.use or ("none" if args.base else ask("Use", "general", USES))
     packages = args.packages or ([] if chosen else [ask("More packages for pip", "")])
-    dockerfile = compose(name, base.strip(), use, split_packages(packages))
+    dockerfile = compose(name, base.strip(), use, split_packages(packages), version)
     if path.exists() and images.read_dockerfile(path) != dockerfile:
         raise Refused(f"{path} is there already, and says something else. Edit it, or remove it first.")
     save_dockerfile(name, dockerfile)
     note(f"Wrote {path}, which is yours to edit.")
 
 
-def build(transport: Transport, name: str, packages: list[str] | None = None, **options: object) -> ImageView:
-    """Build a project's image. Extra `packages` are saved in the Dockerfile only if the build succeeds."""
+def build(
+    transport: Transport, name: str, packages: Sequence[str] = (), apt: Sequence[str] = (), **options: object
+) -> ImageView:
+    """Build a project's image if it has changed, and show the log.
+
+    Extra `packages` for pip and for `apt` are saved in the Dockerfile only if the build succeeds.
+    """
     path = dockerfile_path(name)
     if not path.exists():
         raise NotFound(f"There is no {path}. `rota image create {name}` writes one.")
     dockerfile = images.read_dockerfile(path)
-    if packages:
-        dockerfile = f"{dockerfile.rstrip()}\n{pip_line(packages)}"
-    try:
-        image: ImageView = images.build(
-            transport, name, dockerfile, project_folder(name), _print_build_output, **options
-        )
-    except RotaError as error:
-        if type(error) is not RotaError or packages:
-            raise
-        raise RotaError(f"{error}\nEdit {path}, then run `rota image update {name}`.") from None
-    if packages:
+    if added := _as_root(dockerfile, apt_line(apt)) + pip_line(packages):
+        dockerfile = f"{dockerfile.rstrip()}\n{added}"
+    queued = images.submit_build(transport, name, dockerfile, project_folder(name), **options)
+    if queued["run"] and (run := _follow(transport, queued["run"]))["state"] != "completed":
+        hint = f"Edit {path}, then run `rota image update {name}`." if run["state"] == "failed" and not added else ""
+        raise RotaError(f"{name} was not built, in run {run['id']}. {run['reason']}\n{hint}".strip())
+    if added:
         save_dockerfile(name, dockerfile)
-    return image
+    return images.built_by(transport, queued)
+
+
+def _as_root(dockerfile: str, line: str) -> str:
+    """Return a line that runs as root after the Dockerfile's last stage, whose base image may have another user."""
+    last = re.findall(r"(?im)^[ \t]*(?:FROM\b|USER[ \t]+(\S+))", dockerfile)[-1:]
+    return f"USER root\n{line}" if line and last != ["root"] else line
+
+
+def _follow(transport: Transport, run_id: int) -> RunView:
+    """Show a build's log until it ends, and return its run. Ctrl-C cancels it."""
+    decoder, reason = codecs.getincrementaldecoder("utf-8")("replace"), ""
+    try:
+        for kind, content in calls.attach(transport, run_id):
+            if kind != b"r":
+                _print_build_output(decoder.decode(content))
+            elif (run := content)["state"] == "pending" and run["reason"] != reason:
+                note(f"The build is run {run_id}, and is waiting. {(reason := run['reason'])}")
+    except KeyboardInterrupt:
+        Transport(transport.address).post(calls.run_path(run_id, "/cancel"))
+        raise
+    ended: RunView = run
+    return ended
 
 
 def _print_build_output(text: str) -> None:

@@ -5,7 +5,7 @@ import json
 import logging
 import shutil
 import socket
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from pathlib import Path
 from rota.engines import base, exec_client, spools, zipapp
 from rota.engines.base import BaseEngine, retry
 from rota.engines.local.containers import network
+from rota.engines.local.containers.builder import Builder, require_buildah
 from rota.engines.local.containers.containers import Containers
 from rota.engines.local.containers.spec import with_mounts
 from rota.engines.local.hierarchies import cgroup_name
@@ -25,7 +26,7 @@ from rota.engines.local.settings import Settings
 from rota.engines.local.spec import gpus_of, write_spool
 from rota.engines.local.storage import LocalStorage
 from rota.engines.local.watches import Watch
-from rota.engines.protocol import Abilities, Build, Launch, Message, Postponed, Report, Unreachable
+from rota.engines.protocol import Abilities, Launch, Message, Postponed, Report, Unreachable
 from rota.engines.remote.connection import checked
 from rota.engines.uploads import UploadStore, link_or_copy
 from rota.model.checks import Check
@@ -47,6 +48,7 @@ class LocalEngine(BaseEngine):
         self._settings = settings
         self._machine, self._upload_store = Machine(settings, self._holders), UploadStore(home)
         self._containers = Containers(home, settings.containers)
+        self._builder = Builder(home, self._containers.daemon, self._containers.images)
         self._abilities = Abilities(guards_keys=True, images=self._containers.available)
         self.storage = LocalStorage(home, settings)
         self.volumes = self.storage.volumes
@@ -114,7 +116,10 @@ class LocalEngine(BaseEngine):
         if why := await self._machine.why_unusable(share.slots):
             self._events.put_nowait(self._machine.inventory())
             raise Unreachable(why)
-        launch = await self.storage.stage(launch)
+        build = None
+        if launch.build:
+            launch, build = await self._builder.prepare(launch)
+        launch = await self.storage.stage(launch, build.cache if build else None)
         sandbox = None
         if launch.grant.image:
             sandbox = await self._containers.start(launch, gpus_of(self._machine, share.slots))
@@ -137,10 +142,11 @@ class LocalEngine(BaseEngine):
                 self._settings.max_processes,
                 self._zipapp,
                 sandbox,
+                build,
             )
             if launch.upload:
                 link_or_copy(launch.upload, Path(spool.file(ARCHIVE)))
-            self._launcher.launch(spool, None if sandbox else launch.account.uid)
+            self._launcher.launch(spool, None if sandbox or build else launch.account.uid)
         except OSError as error:
             shutil.rmtree(spool.path, ignore_errors=True)
             if sandbox:  # it has the GPUs, and no supervisor will end it
@@ -175,11 +181,15 @@ class LocalEngine(BaseEngine):
     async def discard(self, run: int) -> None:
         await self._containers.discard(run)
 
-    def build(self, request: Build) -> AsyncGenerator[str | int, None]:
-        return self._containers.build(request)
+    def require_builder(self) -> None:
+        require_buildah()
 
-    async def has_image(self, name: str) -> bool:
-        return await self._containers.images.has(name)
+    async def prune(self, busy: Collection[int], cleared: Collection[int]) -> None:
+        await self._builder.prune(busy, cleared)
+
+    async def image_size(self, name: str) -> int | None:
+        image = await self._containers.images.find(self._containers.images.tagged(name))
+        return int(image["Size"]) if image else None
 
     async def remove_image(self, name: str) -> None:
         await self._containers.images.remove(name)
@@ -194,8 +204,8 @@ class LocalEngine(BaseEngine):
         isolation = map(self._machine.corrected, self._isolation.checks())
         machine = [*self._machine.checks(node), *isolation, *await self.storage.checks()]
         if self._containers.available:
-            machine.append(network.check())
-        return [*machine, containers, *await self._containers.check_builds()]
+            machine += [network.check(), await self._builder.check()]
+        return [*machine, containers]
 
     def _is_tracked(self, attempt: AttemptId) -> bool:
         return attempt in self._tracked

@@ -14,7 +14,6 @@ class ContainerSettings:
     expected: bool = False  # an admin named it, so its absence is a fault
     cdi_folders: tuple[str, ...] = ("/etc/cdi", "/var/run/cdi")
     mounts: tuple[Mount, ...] = ()  # for every container
-    trust_builds: bool = False  # everyone may build, even where the daemon cannot keep a build from devices
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
 from rota.node.gpus.vendor import VENDOR
 from rota.node.rendezvous import rendezvous
-from rota.node.spool import Bind, Identity, Node, Spec, Spool
+from rota.node.spool import Bind, BuildPlan, Identity, Node, Spec, Spool
 
 # Marks a job's processes, so that they can be found should their supervisor die where there are no cgroups.
 MARK = "ROTA_SPOOL"
@@ -46,6 +46,7 @@ def write_spool(
     processes: int | None,
     zipapp: Path,
     sandbox: Sandbox | None = None,
+    build: BuildPlan | None = None,
 ) -> None:
     if launch.buckets:
         folder = f"{zipapp.parent}/buckets/{launch.attempt}"
@@ -100,9 +101,12 @@ def write_spool(
         binds=binds_of(launch),
         port_filter=isolation.port_filter(launch.account.uid, request.publish),
     )
-    spool.prepare(
-        contained(spec, launch, sandbox, zipapp, spool) if sandbox else _with_private_folders(spec, isolation)
-    )
+    if build:
+        context = spec.folder if launch.upload else None
+        spec = replace(spec, build=replace(build, context=context), binds=[], sandbox=[])
+    else:
+        spec = contained(spec, launch, sandbox, zipapp, spool) if sandbox else _with_private_folders(spec, isolation)
+    spool.prepare(spec)
 
 
 def _with_private_folders(spec: Spec, isolation: Isolation) -> Spec:

@@ -82,7 +82,7 @@ class LocalStorage(CopiedArtifacts):
         await asyncio.wait([self._trial])
         await self.guard.close()
 
-    async def stage(self, launch: Launch) -> Launch:
+    async def stage(self, launch: Launch, build_cache: str | None = None) -> Launch:
         """Make the attempt's folders and attach its volumes.
 
         Return the launch with variables that name them as the job will see them.
@@ -98,7 +98,9 @@ class LocalStorage(CopiedArtifacts):
             raise Unreachable(f"its folder {error.filename} could not be made: {error.strerror}") from error
         writable = [launch.source_of(mount) for mount in launch.mounts if not mount.read_only]
         shared = [launch.request.folder, *writable, account.home]
-        await self.guard.add(self._started(launch.attempt, account.uid, time.time(), [own[OUTPUTS]], shared))
+        await self.guard.add(
+            self._started(launch.attempt, account.uid, time.time(), [own[OUTPUTS]], shared, build_cache)
+        )
         if launch.grant.image:
             taken = {mount.target for mount in launch.mounts}
             places = {at: path if at in taken else at for at, path in own.items()}
@@ -136,7 +138,9 @@ class LocalStorage(CopiedArtifacts):
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         await self.volumes.remove(volume)
 
-    def _started(self, attempt: AttemptId, uid: int, at: float, outputs: list[str], shared: list[str]) -> Started:
+    def _started(
+        self, attempt: AttemptId, uid: int, at: float, outputs: list[str], shared: list[str], build_cache: str | None
+    ) -> Started:
         """Return the message that tells the disk guard where an attempt writes."""
         own = [
             ("its log and metrics", f"{self._home}/spool/{attempt}"),
@@ -145,6 +149,7 @@ class LocalStorage(CopiedArtifacts):
             ("its scratch space", f"{self._scratch}/{attempt.run}"),
             ("its buckets' cache", f"{self._home}/buckets/{attempt}"),
             ("its shipped folder", f"{self._home}/shipped/{attempt.run}"),
+            *([("its build cache", build_cache)] if build_cache else []),
         ]
         return Started(str(attempt), uid, at, own, [folder for folder in shared if folder.startswith("/")])
 
@@ -155,7 +160,7 @@ class LocalStorage(CopiedArtifacts):
             uid = spec.identity.uid if spec.identity else os.geteuid()
             outputs = [str(folder) for folder in self._artifacts.folders(attempt.run, uid)]
             shared = [spec.folder, *(bind.source for bind in spec.binds if not bind.read_only)]
-            return self._started(attempt, uid, 0, outputs, shared)
+            return self._started(attempt, uid, 0, outputs, shared, spec.build.cache if spec.build else None)
         return None
 
     def _make_scratch(self, run: int, account: Account) -> Path:

@@ -1,10 +1,7 @@
 """Images: how one is named, and the record of one that Rota built."""
 
-import hashlib
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from rota.model.errors import BadInput, quoted
 from rota.model.limits import Scope
@@ -25,35 +22,33 @@ _TRANSPORTS = "atomic containers-storage dir docker-archive docker-daemon oci oc
 class Image:
     owner: Scope  # a user or a team
     name: str
-    built: str  # how its engine knows it, through every update
+    built: str  # how its engine knows its latest build
     recipe: str  # the digest of what it was last built from
     built_by: str
     built_at: float
-    size: int
+    size: int  # 0 until it has been measured
+    arguments: tuple[str, ...] = ()  # the build arguments that it was last built with
 
     @property
     def key(self) -> tuple[str, str, str]:
         return *self.owner, self.name.lower()
 
 
-class Instruction(NamedTuple):
-    """A line of a Dockerfile, split around the image that it names, if it names one."""
-
-    head: str
-    image: str = ""
-    tail: str = ""
-
-
 @dataclass(frozen=True, slots=True)
-class Recipe:
-    """What an image is built from: a Dockerfile's instructions, and the files that it copies."""
+class ImageBuild:
+    """What marks a run as the build of an image. The run's script is the Dockerfile, and its upload the context."""
 
-    instructions: tuple[Instruction, ...]
-    files: Mapping[str, tuple[bytes, bool]]  # for COPY, by their paths: the contents, and whether it is a program
+    name: str
+    team: str | None  # with none, the image is the run's owner's
+    built: str  # how its engine will know the result
+    recipe: str  # the digest of all that it is built from
+    bases: tuple[tuple[str, str], ...]  # each image that the Dockerfile names: as it is written, and its name
+    arguments: tuple[str, ...] = ()  # like NAME=VALUE
+    afresh: bool = False  # no step is taken from the cache
 
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(repr((self.instructions, sorted(self.files.items()))).encode()).hexdigest()
+    def key(self, user: str) -> tuple[str, str, str]:
+        """Return the image's key, given the name of the run's owner."""
+        return "team" if self.team else "user", self.team or user, self.name.lower()
 
 
 def image_name(text: str) -> str:

@@ -42,6 +42,11 @@ def own_users(seen_as: tuple[int, int]) -> None:
             file.write(text.encode())
 
 
+def own_unmapped_users() -> None:
+    """Enter a new user namespace, whose ids another process must map."""
+    call(libc.unshare(_NEW_USERS))
+
+
 def own_mounts() -> None:
     """Enter a new mount namespace, which receives its parent's mounts and changes nothing there."""
     call(libc.unshare(_NEW_MOUNTS))

@@ -123,7 +123,11 @@ class Job:
             self._template.fit(self._spec)
         self._runtime.create(self._spec)
         error_pipe = None
-        if self._spec.command:
+        if self._spec.build:
+            from rota.node.build import main as build  # few attempts need its HTTP client
+
+            self._pid = build.start(self._spec, self.cgroup, stdio.theirs)
+        elif self._spec.command:
             with self.confinement() as confinement:
                 self._pid, error_pipe = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
         elif self._spec.container:

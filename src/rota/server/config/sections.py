@@ -134,13 +134,11 @@ class Containers(_Section):
     socket: Annotated[str | None, _parsed(lambda text: absolute_path(text.strip().removeprefix("unix://")))] = None
     cdi_folders: list[Annotated[str, _parsed(absolute_path)]] = list(ContainerSettings().cdi_folders)
     mounts: list[Annotated[Mount, _parsed(lambda text: Mount.parse(MountKind.PATH, text))]] = []
-    trust_builds: bool = False
+    trust_builds: bool = False  # has no effect, and is accepted so that an upgrade does not stop the server
 
     def settings(self) -> ContainerSettings:
         sockets = (self.socket,) if self.socket else usual_sockets(os.environ)
-        return ContainerSettings(
-            sockets, bool(self.socket), tuple(self.cdi_folders), tuple(self.mounts), self.trust_builds
-        )
+        return ContainerSettings(sockets, bool(self.socket), tuple(self.cdi_folders), tuple(self.mounts))
 
 
 class Server(_Section):

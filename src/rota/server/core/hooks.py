@@ -125,6 +125,7 @@ class Hooks:
         self.stored_requests = StoredRequests()
         self.explain_lost_mount = Hook[Callable[[Person, Mount], str | None]]()  # why they may no longer use it
         self.on_team_removed = Hook[Callable[[Scope], None]]()
+        self.image_bytes = Hook[Callable[[Person], int]]()  # count as storage, though no survey of files sees them
         self.limit_in_use = Hook[Callable[[str, Scope], Fraction | None]]()  # None for a key that is not its own
         self.checks = Hook[Callable[[Principal], Iterable[Check] | Awaitable[Iterable[Check]]]]()  # for `rota doctor`
 

@@ -11,8 +11,8 @@ STATE = "disk-guard.json"  # in the server's folder: the latest State, for the n
 VERDICT = "disk-full"  # in a spool: why the guard killed the attempt
 
 HOW_TO_FREE_SPACE = (
-    "`rota storage` shows what you use. Free space with `rota logs remove`, `rota artifacts remove` or "
-    "`rota files remove`, or delete the files from a shell."
+    "`rota storage` shows what you use. Free space with `rota logs remove`, `rota artifacts remove`, "
+    "`rota files remove`, `rota image delete` or `rota image prune`, or delete the files from a shell."
 )
 
 

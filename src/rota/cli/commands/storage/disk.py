@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from rota.wire.storage import StorageView
 
-_KINDS: Final = ("logs", "outputs", "scratch", "workspace", "volumes")
+_KINDS: Final = ("logs", "outputs", "scratch", "workspace", "images", "volumes")
 _LARGEST_RUNS = 5
 _STALE = 30  # seconds
 

@@ -2,22 +2,20 @@
 
 import json
 import os
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rota.engines.local.containers import gpus as container_gpus
-from rota.engines.local.containers import images
 from rota.engines.local.containers.daemon import About, Daemon, Failed
 from rota.engines.local.containers.images import PRIVATE, Images
 from rota.engines.local.gpus.slots import Gpu
 from rota.engines.local.hierarchies import cgroup_name
 from rota.engines.local.settings import ContainerSettings
-from rota.engines.protocol import Build, Launch, Rejected, Unreachable
+from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.model.checks import Check, Health
-from rota.model.errors import Refused
 from rota.model.requests import Kind
 from rota.model.units import MIB
 
@@ -29,12 +27,6 @@ _NOBODY = "65534:65534"
 _SLEEPERS_LIMITS = {"Memory": 64 * MIB, "PidsLimit": 32, "NanoCpus": 10**9}
 _FOR_ROOT = "Install Docker, or Podman and run `systemctl enable --now podman.socket`."
 _FOR_OTHERS = "Install Podman and run `systemctl --user enable --now podman.socket`, or use a shared server."
-_ONLY_ADMINS_BUILD = "Only admins may build images here, since this daemon would let a build reach the machine's disks."
-_TO_LET_ALL_BUILD = (
-    'For Podman 5.2 or later, an admin can run `sudo rota server prepare`. Docker needs "userns-remap": "default" in '
-    "daemon.json, and then starts with no images. Where everyone could be trusted with root, "
-    "trust_builds = true under [containers] in config.toml will do."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,21 +90,6 @@ class Containers:
         await self._remove(run)
         await self.images.remove(_snapshot_of(run))
 
-    async def build(self, request: Build) -> AsyncGenerator[str | int, None]:
-        if not (request.trusted or await self._anyone_builds()):
-            raise Refused(f"{_ONLY_ADMINS_BUILD}\n{_TO_LET_ALL_BUILD}")
-        async with aclosing(images.build(self.daemon, self.images, request)) as steps:
-            async for step in steps:
-                yield step
-
-    async def check_builds(self) -> list[Check]:
-        """Say if only admins may build. That is safe, so it is a warning only where it costs nothing to change."""
-        with suppress(Unreachable, Failed):  # `check` tells of that
-            if not await self._anyone_builds():
-                health = Health.WARNING if (await self.daemon.about()).nodev_confines_builds else Health.OK
-                return [Check("Builds", health, _ONLY_ADMINS_BUILD, _TO_LET_ALL_BUILD)]
-        return []
-
     async def check(self, has_gpus: bool) -> Check:
         hint = _FOR_OTHERS if os.geteuid() else _FOR_ROOT
         if not self.available:
@@ -131,9 +108,6 @@ class Containers:
             return Check("Containers", Health.WARNING, f"{found} cannot give them GPUs.", container_gpus.HINT)
         gpus = f", with GPUs through {mechanism}" if has_gpus else ""
         return Check("Containers", Health.OK, f"{found} at {self.daemon.socket}{gpus}.")
-
-    async def _anyone_builds(self) -> bool:
-        return self._settings.trust_builds or await self.daemon.confines_builds()
 
     def _name(self, run: int) -> str:
         return f"{self._server}-{run}"

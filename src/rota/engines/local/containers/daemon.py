@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _TIMEOUT = 120
 _CPU_PERIOD = 100_000  # microseconds
 _PODMAN_WITH_CDI = (4, 1)
-PODMAN_WITHOUT_BUILD_VOLUMES = (5, 2)  # earlier ones give a step copies of the image's, which are not nodev
 
 
 class Failed(Rejected):
@@ -38,11 +37,6 @@ class About:
     rootless: bool
     reads_cdi: bool
     runtimes: frozenset[str]
-
-    @property
-    def nodev_confines_builds(self) -> bool:
-        """Whether mounting its layers nodev keeps builds from the machine's devices."""
-        return self.name == "Podman" and release_of(self.version) >= PODMAN_WITHOUT_BUILD_VOLUMES
 
 
 def usual_sockets(environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -83,20 +77,6 @@ class Daemon:
                 frozenset(info.get("Runtimes") or ()),
             )
         return self._about
-
-    async def confines_builds(self) -> bool:
-        """Return whether the daemon keeps builds from the machine's devices.
-
-        A build step may make any device file, which its user's login could then open through /proc.
-        """
-        about = await self.about()
-        if about.rootless:
-            return True
-        if about.name == "Docker":
-            return "name=userns" in ((await self.call("GET", "/info")).get("SecurityOptions") or ())
-        store = (await self.call("GET", "/v4.0.0/libpod/info"))["store"]
-        options = (store.get("graphOptions") or {}).get("overlay.mountopt", "").split(",")
-        return "nodev" in options and about.nodev_confines_builds
 
     async def create(self, name: str, container: Mapping[str, Any]) -> None:
         """Create a container, which is described as Docker's API takes it."""

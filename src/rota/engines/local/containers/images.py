@@ -1,26 +1,18 @@
-"""Pulls and builds the daemon's images. Anyone may use one that is pulled, and those that Rota makes are private."""
+"""Pulls the daemon's images. Anyone may use one that is pulled, and those that Rota makes are private."""
 
 import asyncio
-import io
-import tarfile
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from rota.engines.local.containers.daemon import Daemon, Failed
-from rota.engines.protocol import Build, Rejected, Unreachable
+from rota.engines.protocol import Rejected, Unreachable
 from rota.model.errors import BadInput, quoted
-from rota.model.storage.images import BUILT, Recipe, registry_reference
-from rota.model.units import CORE
+from rota.model.storage.images import BUILT, registry_reference
 from rota.model.words import format_size
 
 PRIVATE = "rota.private"  # the label of every image that Rota makes
 
 _PULL_WAIT, _PULL_REMEMBERED = 1, 5  # seconds, for which a pull is waited for, and its result kept
-
-_PERIOD = 100_000  # microseconds
-_DOCKERFILE = ".rota.Dockerfile"
 
 
 class Pulling(Unreachable):
@@ -65,9 +57,6 @@ class Images:
     def tagged(self, name: str) -> str:
         return f"{self.repository}:{name.replace(':', '-')}"
 
-    async def has(self, name: str) -> bool:
-        return bool(await self.find(self.tagged(name)))
-
     async def remove(self, name: str) -> None:
         """Remove an image that Rota made. Its layers stay for as long as a container has them."""
         await self._daemon.find("DELETE", f"/images/{self.tagged(name)}")
@@ -100,64 +89,3 @@ class Images:
         if not task.cancelled():
             task.exception()  # nobody may be left to ask for it
             asyncio.get_running_loop().call_later(_PULL_REMEMBERED, self._pulls.pop, reference)
-
-
-async def build(daemon: Daemon, images: Images, request: Build) -> AsyncGenerator[str | int, None]:
-    """Build an image from a recipe.
-
-    Yield the progress, and last the image's size. Until the build is complete, the image of that name stays as it was.
-    """
-    ids = {"": ""}
-    for name in (each.image for each in request.recipe.instructions):
-        told = ""
-        while name not in ids:
-            try:
-                ids[name] = await _base_image_id(images, name)
-            except Pulling as news:
-                if (line := f"{news}\n") != told:
-                    told = line
-                    yield line
-    lines = [f"{head}{ids[image]}{tail}" for head, image, tail in request.recipe.instructions]
-    archive = await asyncio.to_thread(_pack, request.recipe, [*lines, f"LABEL {PRIVATE}={request.name}"])
-    query = {"t": images.tagged(request.name), "dockerfile": _DOCKERFILE, "forcerm": 1, "nocache": int(request.afresh)}
-    limits = {} if (await daemon.about()).rootless else _limits(request)
-    before = await images.find(images.tagged(request.name))
-    async with aclosing(daemon.follow("/build", archive, **query, **limits)) as progress:
-        async for step in progress:
-            if text := step.get("stream"):
-                yield text
-    image = await images.inspect(request.name)
-    if before and before["Id"] != image["Id"]:
-        with suppress(Failed):  # a container has it
-            await daemon.call("DELETE", f"/images/{before['Id']}")
-    yield int(image["Size"])
-
-
-async def _base_image_id(images: Images, name: str) -> str:
-    """Validate a base image and return its id, which unlike a name cannot be taken for anything else."""
-    image = await images.inspect(name)
-    if image["Config"].get("OnBuild"):
-        raise Rejected(f"{name} has ONBUILD instructions, which Rota does not run. Choose another base.")
-    return str(image["Id"]).removeprefix("sha256:")
-
-
-def _limits(request: Build) -> dict[str, int]:
-    memory = {"memory": request.memory, "memswap": request.memory} if request.memory else {}
-    cpus = (
-        {"cpuperiod": _PERIOD, "cpuquota": max(_PERIOD * request.millicpus // CORE, 1000)} if request.millicpus else {}
-    )
-    return memory | cpus
-
-
-def _pack(recipe: Recipe, lines: list[str]) -> bytes:
-    own = {
-        _DOCKERFILE: ("\n".join([*lines, ""]).encode(), False),
-        ".dockerignore": (b".rota.*\n.dockerignore\n", False),
-    }
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for path, (data, is_program) in {**recipe.files, **own}.items():
-            entry = tarfile.TarInfo(path)
-            entry.size, entry.mode = len(data), 0o755 if is_program else 0o644
-            archive.addfile(entry, io.BytesIO(data))
-    return packed.getvalue()

@@ -25,7 +25,15 @@ def install(core: Core) -> None:
     directory, limits, notifications = core[Directory], core[Limits], core[Notifications]
     listener = GuardListener(live, core[Pools], notifications)
     usage = StorageUsage(
-        home, store, directory, limits, core[Workspaces], core[Attachments], listener.guard, core.spawn
+        home,
+        store,
+        directory,
+        limits,
+        core[Workspaces],
+        core[Attachments],
+        listener.guard,
+        hooks.image_bytes,
+        core.spawn,
     )
     limit = StorageLimit(live, directory, limits, core.add(usage), core[Attempts], notifications)
     retention = core.add(Retention(home, live, core[Settings].keep_logs))

@@ -49,6 +49,7 @@ def storage_view(row: StorageRow) -> StorageView:
         "outputs": amount("outputs"),
         "scratch": amount("scratch"),
         "workspace": amount("workspace"),
+        "images": amount("images"),
         "volumes": {"bytes": sum(row.volumes), "files": len(row.volumes)},
         "limit": row.limit,
         "largest_runs": [{"run": run, "logs": logs, "outputs": rest} for run, logs, rest in row.usage.largest_runs],

@@ -76,6 +76,8 @@ class _Survey:
                     self._by_run["logs"][_run_of(spool)] += size
         for folder in home.glob("parcels/[0-9]*"):
             self._add_tree(folder, "scratch", _run_of(folder))  # named for a person's id
+        for folder in home.glob("builds/[0-9]*"):
+            self._add_tree(folder, "images", int(folder.name.partition(".")[0]))  # begins with a person's id
         workspaces = [*home.glob("workspaces/users/*"), *home.glob("workspaces/teams/*")]
         for workspace in {os.path.realpath(each) for each in (*workspaces, *map(Path, self._request.workspaces))}:
             self._add_tree(workspace, "workspace", None)

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from array import array
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -79,10 +80,12 @@ class StorageUsage:
         workspaces: Workspaces,
         attachments: Attachments,
         guard: DiskGuard | None,
+        image_bytes: Iterable[Callable[[Person], int]],
         spawn: Spawn,
     ) -> None:
         self._home, self._store, self._directory, self._limits = home, store, directory, limits
         self._workspaces, self._attachments, self._guard, self._spawn = workspaces, attachments, guard, spawn
+        self._image_bytes = image_bytes
         self._owners = array(OWNERS_TYPE)  # by run id
         self._surveying: asyncio.Task[None] | None = None
         self._error = "it is still being measured"
@@ -172,9 +175,17 @@ class StorageUsage:
             await asyncio.to_thread(self._learn_owners)
             answer = await _run_survey(json.dumps(self._survey_request()).encode() + b"\n" + self._owners.tobytes())
             usage = {int(person): Usage(*each) for person, each in json.loads(answer).items()}
+            self._add_images(usage)
             self.latest = Survey(started_at, time.monotonic() - began, usage)
         except (OSError, ValueError, Unavailable) as error:
             self._error = f"measuring it failed ({str(error) or 'it took too long'})"
+
+    def _add_images(self, usage: dict[int, Usage]) -> None:
+        """Add the images that the container daemon holds to the build caches that the survey found."""
+        for person in self._directory.people.values():
+            if size := sum(of(person) for of in self._image_bytes):
+                sizes = usage.setdefault(person.id, Usage({}, {}, [], True)).bytes
+                sizes["images"] = sizes.get("images", 0) + size
 
     def _learn_owners(self) -> None:
         """Add the owners of the runs that were submitted since the last survey."""

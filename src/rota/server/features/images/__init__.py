@@ -1,6 +1,6 @@
 """Container images that users build on the server, and the containers that runs make of images.
 
-service.py      builds, finds and deletes images
-dockerfiles.py  parses and checks a Dockerfile
+service.py      finds, deletes and prunes images
+builds.py       submits the runs that build them
 containers.py   removes the containers of ended runs
 """

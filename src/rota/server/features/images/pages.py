@@ -1,23 +1,21 @@
 """The console's pages that list the images which were built on this server, and build one."""
 
-import re
-
 from starlette.responses import Response
 
+from rota.model.requests import Script
 from rota.model.storage.images import Image
 from rota.server.core.permissions import passes
-from rota.server.features.images.builds import Builds
+from rota.server.features.images.builds import Builds, Recipe
 from rota.server.features.images.service import Images
 from rota.server.http.console.requests import PageRequest, Routes
 
 routes = Routes()
 
-_COLOURS_AND_OVERWRITTEN = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
-
 
 @routes.get("/images")
 async def images(request: PageRequest) -> Response:
     store, build = request.core[Images], request.core[Builds].latest(request.principal)
+    await store.measure()
 
     def may_delete(image: Image) -> bool:
         team, user = (image.owner.name if image.owner.kind == kind else None for kind in ("team", "user"))
@@ -29,7 +27,7 @@ async def images(request: PageRequest) -> Response:
         may_delete=may_delete,
         can_build=store.can_build,
         build=build,
-        log=_COLOURS_AND_OVERWRITTEN.sub("", build.log) if build else "",
+        dockerfile=request.core.store.blob(Script, build.script) if build and build.script else None,
     )
 
 
@@ -44,14 +42,18 @@ async def build_image(request: PageRequest) -> Response:
         request.confirm(
             f"This replaces the image {image.name} of {image.owner}, built by {image.built_by}.", "Replace it"
         )
-    request.core[Builds].start(principal, image, form.exact("dockerfile"), bool(form["afresh"]))
-    return request.done(f"The build of {image.name} has begun. It goes on if you leave this page.", "/images")
+    arguments = tuple(filter(None, map(str.strip, form.exact("arguments").splitlines())))
+    options = {name: form[name] or None for name in ("cpus", "memory")}
+    recipe = Recipe(form.exact("dockerfile"), arguments=arguments, afresh=bool(form["afresh"]), options=options)
+    if not (run := await request.core[Builds].start(principal, image, recipe)):
+        return request.done(f"{image.name} was built from that Dockerfile, so it is left as it is.", "/images")
+    return request.done(f"Run {run.label} builds {image.name}. It goes on if you leave this page.", f"/runs/{run.id}")
 
 
-@routes.post("/images/build/cancel")
-async def cancel_build(request: PageRequest) -> Response:
-    request.core[Builds].cancel(request.principal)
-    return request.done("The build is no longer running.")
+@routes.post("/images/prune")
+async def clear_build_cache(request: PageRequest) -> Response:
+    await request.core[Images].clear_cache(request.principal, None)
+    return request.done("Your build cache is removed.")
 
 
 @routes.post("/images/{name}/delete")

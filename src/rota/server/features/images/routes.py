@@ -1,68 +1,53 @@
 """Routes about the images that Rota builds."""
 
-import json
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from pathlib import PurePosixPath
 from typing import Annotated
 
-from pydantic import Base64Bytes, Field
+from pydantic import Field
 
-from rota.model.errors import BadInput, RotaError, quoted
-from rota.model.sizes import MAX_BUILD_FILES
-from rota.model.storage.images import Image, Recipe
-from rota.server.features.images.dockerfiles import read_dockerfile
+from rota.model.storage.images import Image
+from rota.server.features.images.builds import Builds, Recipe
 from rota.server.features.images.service import Images
 from rota.server.http.context import Body, Call, Name, require_one_owner
-from rota.server.http.replies import BYTES, Bytes, Json, timestamp
+from rota.server.http.replies import Json, timestamp
 from rota.server.http.routing import api_router
-from rota.wire.storage import ImageView
+from rota.server.runs.submit.fields import DIGEST
+from rota.wire.storage import BuildView, ImageView
 
 router = api_router("images")
 
 
-class BuildFile(Body):
-    path: Annotated[str, Field(max_length=1000)]
-    content: Base64Bytes
-    executable: bool = False
-
-
 class BuildRequest(Body):
     dockerfile: str
-    files: Annotated[tuple[BuildFile, ...], Field(max_length=MAX_BUILD_FILES, description="What COPY may take.")] = ()
+    context: Annotated[str | None, Field(pattern=DIGEST, description="The parcel that COPY takes files from.")] = None
+    arguments: Annotated[
+        tuple[Annotated[str, Field(max_length=4096)], ...] | None,
+        Field(max_length=100, examples=[["CUDA=13.2"]], description="Values for ARG. By default, the last build's."),
+    ] = None
+    proxies: dict[str, str] = Field(default_factory=dict, max_length=20, description="Variables such as https_proxy.")
     team: Annotated[Name | None, Field(description="Without one, a new image is the caller's own.")] = None
     replace: Annotated[bool, Field(description="Whether an image of that name may be there already.")] = True
     afresh: Annotated[bool, Field(description="Run every step again, even if nothing has changed.")] = False
+    cpus: str | None = None
+    memory: str | None = None
+    time: str | None = None
 
 
 @router.get("/images", response_model=list[ImageView])
 async def list_images(call: Call, everyone: bool = False) -> Json:
     """List the images of the caller and their teams. Only an admin may list everyone's."""
-    return Json([_view(image) for image in call.core[Images].listed(call.principal, everyone)])
+    images = call.core[Images]
+    await images.measure()
+    return Json([_view(image) for image in images.listed(call.principal, everyone)])
 
 
-@router.put("/images/{name}", response_class=Bytes, responses={200: BYTES})
-async def build_image(call: Call, name: str, body: BuildRequest) -> Bytes:
-    """Build an image. The build ends if its caller disconnects.
-
-    The reply is lines of JSON: each has some `text` of the build's output, and the last has the `image` or an error.
-    """
-    images, files = (
-        call.core[Images],
-        {_relative_path(each.path): (each.content, each.executable) for each in body.files},
-    )
-    recipe = Recipe(read_dockerfile(body.dockerfile), files)
-    image = images.prepare(call.principal, name, body.team, body.replace)
-
-    async def lines() -> AsyncGenerator[bytes, None]:
-        try:
-            async with aclosing(images.build(call.principal, image, recipe, body.afresh)) as steps:
-                async for step in steps:
-                    yield _line({"text": step} if isinstance(step, str) else {"image": _view(step)})
-        except RotaError as error:
-            yield _line({"error": error.code, "message": str(error)})
-
-    return Bytes(lines())
+@router.post("/images/{name}/builds", response_model=BuildView)
+async def build_image(call: Call, name: str, body: BuildRequest) -> Json:
+    """Queue a run that builds an image, unless the image is up to date. It changes only if that run completes."""
+    image = call.core[Images].prepare(call.principal, name, body.team, body.replace)
+    options = {"cpus": body.cpus, "memory": body.memory, "time": body.time}
+    recipe = Recipe(body.dockerfile, body.context, body.arguments, body.afresh, body.proxies, options)
+    run = await call.core[Builds].start(call.principal, image, recipe)
+    return Json({"run": run.id if run else None, "name": image.name, "team": _view(image)["team"]})
 
 
 @router.delete("/images/{name}", status_code=204)
@@ -74,15 +59,10 @@ async def delete_image(
     await call.core[Images].delete(call.principal, name, team, user, confirmed)
 
 
-def _relative_path(text: str) -> str:
-    path = PurePosixPath(text)
-    if path.is_absolute() or not path.parts or ".." in path.parts or not text.isprintable():
-        raise BadInput(f"{quoted(text)} is not the path of a file within the project's folder.")
-    return str(path)
-
-
-def _line(message: object) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+@router.delete("/build-cache", status_code=204)
+async def clear_build_cache(call: Call, user: str | None = None) -> None:
+    """Remove the caller's build cache, or as an admin, someone else's. Their images stay."""
+    await call.core[Images].clear_cache(call.principal, user)
 
 
 def _view(image: Image) -> ImageView:

@@ -1,51 +1,54 @@
-"""Builds users' and teams' images, and finds the one that a run names."""
+"""Keeps users' and teams' images, finds the one that a run names, and removes the builds that are unused."""
 
 import asyncio
-import secrets
-import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import cast
 
-from rota.engines.protocol import Build, Launch, Rejected, RunsContainers, Unreachable
-from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, RotaError, Unavailable, quoted
+from rota.engines.protocol import Launch, Rejected, RunsContainers, Unreachable
+from rota.model.errors import BadInput, NotAllowed, NotFound, Refused, Unavailable, quoted
 from rota.model.limits import Scope
 from rota.model.people import Person, Principal
 from rota.model.runs import Run
-from rota.model.storage.images import BUILT, Image, Recipe, image_name, registry_reference
-from rota.model.words import format_duration, listed
-from rota.server.attempts.service import Spawn
+from rota.model.states import State
+from rota.model.storage.images import Image, image_name, registry_reference
+from rota.model.words import listed
 from rota.server.core.audit import Audit
 from rota.server.core.hooks import Candidate, StoredRequests
 from rota.server.core.live import LiveRuns
 from rota.server.core.permissions import passes, require_self
+from rota.server.core.pool_state import PoolState
 from rota.server.core.store.collection import Collection
+from rota.server.core.store.records import setting
 from rota.server.core.store.store import Store
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
-from rota.server.quotas.limits import Limits
 
 _MAX_IMAGES = 50  # for each owner
-_LONGEST_BUILD = 4 * 3600
+_PRUNE_EVERY, _START_WAIT = 600, 60  # seconds
+
+
+@setting("unused build", key="built")
+@dataclass(frozen=True, slots=True)
+class UnusedBuild:
+    """A build that was replaced, or did not complete, and that its engine may still have."""
+
+    built: str
 
 
 class Images:
     def __init__(
-        self,
-        store: Store,
-        live: LiveRuns,
-        pools: Pools,
-        directory: Directory,
-        limits: Limits,
-        stored: StoredRequests,
-        audit: Audit,
-        spawn: Spawn,
+        self, store: Store, live: LiveRuns, pools: Pools, directory: Directory, stored: StoredRequests, audit: Audit
     ) -> None:
         self._saved: Collection[tuple[str, str, str], Image] = Collection(store, Image)
-        self._live, self._pools, self._directory, self._limits = live, pools, directory, limits
-        self._stored, self._audit, self._spawn = stored, audit, spawn
-        self._building: dict[int, Image] = {}  # by person
+        self._unused: Collection[str, UnusedBuild] = Collection(store, UnusedBuild)
+        self._live, self._pools, self._directory, self._journal = live, pools, directory, store.journal
+        self._stored, self._audit = stored, audit
+        self._changed = asyncio.Event()
         directory.on_user_renamed.append(self._rename_user)
+
+    def get(self, key: tuple[str, str, str]) -> Image | None:
+        return self._saved.get(key)
 
     def listed(self, principal: Principal, everyone: bool = False) -> list[Image]:
         """Return the caller's images and their teams'. With `everyone`, an admin gets all."""
@@ -75,70 +78,86 @@ class Images:
 
     @property
     def can_build(self) -> bool:
-        return passes(self._engine)
+        return passes(self.engine)
 
     def prepare(self, principal: Principal, name: str, team: str | None, replacing: bool) -> Image:
         """Return the record that a build would add or replace. Refuse a build that could not begin."""
-        self._engine()
+        self.engine()
         person, name = principal.person, image_name(name)
         found = self.find(person, name) if replacing and team is None else None
         owner = found.owner if found else self._owner(principal, team, None)
-        new = Image(owner, name, f"{BUILT}{secrets.token_hex(8)}", "", person.name, 0, 0)
+        new = Image(owner, name, "", "", person.name, 0, 0)
         if new.key in self._saved and not replacing:
             raise Refused(f"There is already an image {name}. `rota image update {name}` builds it again.")
         if new.key not in self._saved and sum(each.owner == owner for each in self._saved.values()) >= _MAX_IMAGES:
             raise Refused(f"There are already {_MAX_IMAGES} images for {owner}, which is the limit. Delete one first.")
         return self._saved.get(new.key, new)
 
-    async def build(
-        self, principal: Principal, image: Image, recipe: Recipe, afresh: bool
-    ) -> AsyncGenerator[str | Image, None]:
-        """Build an image. Yield lines of progress, and last the image's record.
+    def put(self, image: Image) -> None:
+        """Record a completed build, in place of the image's last."""
+        if previous := self._saved.get(image.key):
+            self.discard_build(previous.built)
+        self._saved.put(image)
+        self._changed.set()
 
-        An image that was built from the same recipe is left as it is, unless `afresh` is set.
-        """
-        person = principal.person
-        recipe = self._with_own_bases(person, recipe)
-        if image.recipe == recipe.digest and not afresh and await self._exists(image):
-            yield image
-            return
-        memory, millicpus, seconds = (self._limit(person, key) for key in ("memory", "cpus", "max_runtime"))
-        seconds = min(seconds or _LONGEST_BUILD, _LONGEST_BUILD)
-        deadline = asyncio.get_running_loop().time() + seconds
-        build = Build(image.built, recipe, afresh, memory, millicpus, trusted=principal.admin)
-        self.require_no_build(person, image)
-        self._building[person.id] = image
-        try:
-            async with aclosing(self._engine().build(build)) as steps:
-                while True:
-                    async with asyncio.timeout_at(deadline):
-                        step = await anext(steps)
-                    if isinstance(step, int):
-                        break
-                    yield step
-        except TimeoutError:
-            raise Refused(f"The build was stopped after {format_duration(seconds)}, which is your limit.") from None
-        except Rejected as failure:
-            raise RotaError(f"{image.name} was not built: {failure}") from None
-        except Unreachable as error:
-            raise Unavailable(f"{image.name} was not built: {error}.") from None
-        finally:
-            del self._building[person.id]
-        image = self._saved.put(
-            replace(image, recipe=recipe.digest, built_by=person.name, built_at=time.time(), size=step)
+    def discard_build(self, built: str) -> None:
+        """Have the engine remove a build that no image names, as soon as no container has it."""
+        self._unused.put(UnusedBuild(built))
+        self._changed.set()
+
+    def build_of(self, key: tuple[str, str, str]) -> Run | None:
+        """Return the run that is building an image, or waiting to."""
+        people = self._directory.people
+        return next(
+            (run for run in self._live if (it := run.request.build) and it.key(people[run.owner].name) == key), None
         )
-        await self._audit.record(principal, "image build", image.name, {image.owner.kind: image.owner.name})
-        yield image
+
+    def bytes_of(self, person: Person) -> int:
+        """Return the size of a person's own images, and of the teams' that they built last."""
+        payers = ((it.owner.name if it.owner.kind == "user" else it.built_by, it) for it in self._saved.values())
+        return sum(image.size for name, image in payers if name == person.name)
+
+    async def measure(self) -> None:
+        """Fill in the size of each image that has just been built."""
+        for image in [each for each in self._saved.values() if not each.size]:
+            with suppress(Refused, Rejected, Unreachable):
+                if (size := await self.engine().image_size(image.built)) and self._saved.get(image.key) is image:
+                    self._saved.put(replace(image, size=size))
+
+    async def keep_pruning(self) -> None:
+        """Remove unused builds and old caches, after each build and from time to time."""
+        while True:
+            self._changed.clear()
+            await self.measure()
+            await self._remove_unused()
+            with suppress(Refused, Rejected, Unreachable):
+                gone = [person.id for person in self._directory.people.values() if not person.active]
+                await self.engine().prune(self._builders(), gone)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _PRUNE_EVERY)
+
+    async def clear_cache(self, principal: Principal, user: str | None) -> None:
+        """Remove a person's build cache, and the earlier builds that no container has."""
+        require_self(principal, user, "remove someone else's build cache")
+        person = principal.person if user is None else self._directory.person(user)
+        engine = self.engine()
+        await self._remove_unused()
+        if person.id in (builders := self._builders()):
+            raise Refused(f"{person.name} has a build that has not ended. Wait for it, or cancel it.")
+        await engine.prune(builders, [person.id])
+        await self._audit.record(principal, "image prune", person.name, {})
 
     def deletable(self, principal: Principal, name: str, team: str | None, user: str | None) -> Image:
         """Return an image, or refuse if the caller could not delete it now."""
         owner = self._owner(principal, team, user)
-        self._engine()
+        self.engine()
         image = self._saved.get((*owner, name.lower())) if team or user else self.find(principal.person, name)
         if not image:
             raise NotFound(f"There is no image {quoted(name)}. See `rota image list`.")
         if users := [run.label for run in self._live if self._of(run) is image]:
             raise Refused(f"{image.name} is the image of these runs: {listed(users)}. Retire or cancel them first.")
+        if build := self.build_of(image.key):
+            raise Refused(f"{image.name} is being built, in run {build.label}. Wait for that, or cancel it.")
         return image
 
     async def delete(
@@ -151,17 +170,18 @@ class Images:
                 f"The image {image.name}", lambda it: self.find(it.person, it.request.image, it.request.team) is image
             )
         try:
-            await self._engine().remove_image(image.built)
+            await self.engine().remove_image(image.built)
         except (Rejected, Unreachable) as error:
             raise Unavailable(f"{image.name} cannot be deleted yet: {str(error).rstrip('.')}.") from None
         self._saved.discard(image.key)
+        await self._remove_unused()
         await self._audit.record(principal, "image delete", image.name, {image.owner.kind: image.owner.name})
 
     def on_team_removed(self, owner: Scope) -> None:
         """Delete a removed team's images, so that a later team of the same name does not get them."""
         for image in [each for each in self._saved.values() if each.owner == owner]:
             self._saved.discard(image.key)
-            self._spawn(self._remove_if_possible(image))
+            self.discard_build(image.built)
 
     def extend_launch(self, run: Run, launch: Launch) -> Launch:
         image = self._of(run)
@@ -171,50 +191,41 @@ class Images:
         for image in [each for each in self._saved.values() if each.owner == Scope("user", old)]:
             self._saved.discard(image.key)
             self._saved.put(replace(image, owner=Scope("user", new)))
-
-    def require_no_build(self, person: Person, image: Image) -> None:
-        """Refuse if the person, or the image, has a build under way."""
-        if other := self._building.get(person.id):
-            raise Refused(f"You are already building {other.name}, and each person has one build at a time.")
-        if any(each.key == image.key for each in self._building.values()):
-            raise Refused(f"Someone else is building {image.name}. Try again when they have finished.")
+        for image in [each for each in self._saved.values() if each.built_by == old]:
+            self._saved.put(replace(image, built_by=new))
 
     def _of(self, run: Run) -> Image | None:
         grant = run.grant
         return self.find(self._directory.people[run.owner], grant.image, grant.team) if grant.image else None
 
-    def _with_own_bases(self, person: Person, recipe: Recipe) -> Recipe:
-        """Return the recipe with each base that is one of the person's images replaced by its built name."""
-        instructions = []
-        for each in recipe.instructions:
-            if own := self.find(person, each.image):
-                each = each._replace(image=own.built)
-            elif each.image:
-                try:
-                    registry_reference(each.image)
-                except BadInput as error:
-                    raise BadInput(f"The Dockerfile: {error}") from None
-            instructions.append(each)
-        return replace(recipe, instructions=tuple(instructions))
+    def _builders(self) -> set[int]:
+        return {run.owner for run in self._live if run.request.build}
 
-    def _limit(self, person: Person, key: str) -> int | None:
-        value = self._limits.rules(time.time()).personal(person, key).value
-        return None if value is None else int(value)
+    async def _remove_unused(self) -> None:
+        if not (unused := list(self._unused)):
+            return
+        await self._journal.commit_eventually()  # or a crash could bring back a record that names one
+        for run in [each for each in self._live if each.state is State.STARTING and each.grant.image]:
+            await self._live.until(run.id, lambda state: state is not State.STARTING, _START_WAIT)  # it may name one
+        for built in unused:
+            with suppress(Refused, Rejected, Unreachable):  # a container has it, or the daemon is down
+                await self.engine().remove_image(built)
+                self._unused.discard(built)
 
-    async def _exists(self, image: Image) -> bool:
+    async def exists(self, image: Image) -> bool:
         with suppress(Rejected, Unreachable):
-            return await self._engine().has_image(image.built)
+            return await self.engine().image_size(image.built) is not None
         return False
 
-    async def _remove_if_possible(self, image: Image) -> None:
-        with suppress(Refused, Rejected, Unreachable):
-            await self._engine().remove_image(image.built)
-
-    def _engine(self) -> RunsContainers:
+    def pool(self) -> PoolState:
+        """Return the pool whose machine builds and keeps images."""
         for state in self._pools:
             if isinstance(state.engine, RunsContainers) and state.engine.abilities.images:
-                return state.engine
+                return state
         raise Refused("The server's machine has neither Podman nor Docker running. `rota doctor` says how to get one.")
+
+    def engine(self) -> RunsContainers:
+        return cast(RunsContainers, self.pool().engine)
 
     def _owner(self, principal: Principal, team: str | None, user: str | None) -> Scope:
         if team is None:

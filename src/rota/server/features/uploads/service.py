@@ -73,7 +73,8 @@ class Uploads:
         if not (archive := self._upload_store.archive(run.owner, upload.parcel)).exists():
             raise Rejected("The server no longer has the folder that was shipped for it. Submit it anew.")
         try:
-            self._upload_store.expect(launch.attempt, launch.account, run.request.folder)
+            if not run.request.build:  # which has no outputs
+                self._upload_store.expect(launch.attempt, launch.account, run.request.folder)
         except OSError as error:
             raise Postponed(f"no place could be made for its outputs: {error.strerror}") from error
         return replace(launch, upload=archive)
@@ -191,7 +192,8 @@ class Uploads:
         with suppress(OSError):
             os.utime(self._archive_of(run))
         # Any other run may be requeued to go on from its checkpoints.
-        if run.state is State.COMPLETED and run.latest and run.latest.outcome and run.latest.outcome.outputs_safe:
+        delivered = run.latest and run.latest.outcome and run.latest.outcome.outputs_safe
+        if run.request.build or (run.state is State.COMPLETED and delivered):
             self._discard(self._upload_store.shipped / str(run.id))
 
     def _discard(self, path: Path) -> None:

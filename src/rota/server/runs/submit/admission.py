@@ -105,7 +105,7 @@ class Admission:
                 yield self._grant_in(state, person, request, now)
 
     def _grant_in(self, state: PoolState, person: Person, request: Request, now: float) -> Grant:
-        image = request.image or state.pool.image
+        image = None if request.build else request.image or state.pool.image
         if not image and state.engine.abilities.needs_image:
             raise Refused(
                 f"Pool {state.pool.name} runs only images. Give one with --image.\n"

@@ -45,6 +45,8 @@ def require_repeatable(principal: Principal, run: Run) -> None:
         raise NotAllowed(f"Run {run.label} is {run.user}'s. Only they may run it again.")
     require_not_native(run, "repeat")
     request = run.request
+    if request.build:
+        raise Refused(f"Run {run.label} is a build. The Images page builds {request.build.name} again.")
     if request.kind is not Kind.JOB or request.attachment is Attachment.TERMINAL or not (request.command or run.script):
         raise Refused(f"Run {run.label} is not a job that can run by itself, so it cannot be submitted again.")
 
