@@ -1,6 +1,6 @@
 """`rota exec` in a container, beside a bare `podman exec`. Prints a Markdown table.
 
-    sudo ROTA_TEST_PODMAN=/opt/rota-ci/podman .venv/bin/python bench/access.py
+    sudo ROTA_TEST_PODMAN=/opt/rota-ci/podman ROTA_TEST_BUILDAH=/opt/rota-ci/buildah .venv/bin/python bench/access.py
 
 Both use one Podman of the benchmark's own. It exits with 1 if the target is missed.
 """

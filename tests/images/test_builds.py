@@ -245,3 +245,9 @@ def test_an_image_that_the_last_release_built_runs_and_is_a_base(released, podma
     bob("image", "update", "old")
     assert inside(bob, "old", "cat /made") == "old\nnew\n"
     bob.execute("sh", "-c", "rm -r ~/dockerfiles")
+
+
+def test_an_image_for_another_platform_is_refused_and_not_swapped_for_this_ones(lab, podman):
+    with rota.Client(home=podman.serve(lab).home) as client:
+        build = client.wait(client.build_image("foreign", f"FROM --platform=linux/s390x {BUSYBOX}\n"))
+    assert build.state == "failed", lab.logs(build.id)

@@ -67,6 +67,15 @@ def test_an_image_is_built_updated_and_deleted_and_is_its_owners_alone(shared, d
     assert dockerfile.exists()
 
 
+def test_a_personal_server_builds_for_its_owners_rootless_podman(rootless_podman, rootless):
+    rootless_podman.serve(rootless).env["HOME"] = str(rootless.folder)
+    write(rootless, "dockerfiles/mine.Dockerfile", f"FROM {BUSYBOX}\nRUN id -u > /made\n")
+    rootless("image", "update", "mine")
+    assert rootless("run", "--image", "mine", "--", "cat", "/made").stdout == "0\n"
+    rootless("image", "prune")
+    assert not any((rootless.home / "builds").iterdir())
+
+
 def test_a_teams_image_serves_its_members_and_a_build_keeps_to_its_owners_limits(shared, podman, home):
     bob, carol, before = podman.serve(shared).bob, shared.carol, podman.images()
     shared("team", "add", "vision")

@@ -129,7 +129,7 @@ class Container:
 
 @dataclass(frozen=True)
 class BuildPlan:
-    """What makes an attempt an image build. Its command is `buildah build`, without the context. See build/."""
+    """What makes an attempt an image build. Its command is `buildah build`, without the context. See builds/."""
 
     socket: str  # the daemon's
     tag: str  # for the result

@@ -99,7 +99,7 @@ def _read_framework(text: str) -> tuple[str, str]:
     match = re.fullmatch(r"([a-z]+)(?:(?::|==)([0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?))?", text.strip().lower())
     if not match or match[1] not in FRAMEWORKS:
         raise BadInput(
-            f"{quoted(text)} is not a framework. Use {', '.join(FRAMEWORKS)}, or one with a version, like pytorch:2.9.1."
+            f"{quoted(text)} is not a framework. Use {', '.join(FRAMEWORKS)}, or a version as in pytorch:2.9.1."
         )
     return match[1], match[2] or ""
 

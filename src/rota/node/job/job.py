@@ -124,7 +124,7 @@ class Job:
         self._runtime.create(self._spec)
         error_pipe = None
         if self._spec.build:
-            from rota.node.build import main as build  # few attempts need its HTTP client
+            from rota.node.builds import main as build  # few attempts need its HTTP client
 
             self._pid = build.start(self._spec, self.cgroup, stdio.theirs)
         elif self._spec.command:

@@ -1,4 +1,4 @@
-"""Prepares a build for its supervisor, and keeps each person's build cache. node/build/ carries the build out.
+"""Prepares a build for its supervisor, and keeps each person's build cache. node/builds/ carries the build out.
 
 builds/PERSON.UID.GID.FIRST_ID/        a cache, whose files belong to its owner and to the ids from FIRST_ID
 builds/PERSON.UID.GID.FIRST_ID/home    Buildah's home folder
