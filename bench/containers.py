@@ -1,6 +1,7 @@
 """`rota deploy` of an image that is there, beside a bare `podman run -d`. Prints a Markdown table.
 
-    sudo ROTA_TEST_PODMAN=/opt/rota-ci/podman ROTA_TEST_BUILDAH=/opt/rota-ci/buildah .venv/bin/python bench/containers.py
+    sudo ROTA_TEST_PODMAN=/opt/rota-ci/podman ROTA_TEST_BUILDAH=/opt/rota-ci/buildah \\
+        .venv/bin/python bench/containers.py
 
 Both use one Podman of the benchmark's own. It exits with 1 if the target is missed.
 """

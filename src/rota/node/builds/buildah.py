@@ -34,7 +34,7 @@ class Buildah:
         self._settings = f"{self._home}/.config/containers"
         self._environment = {
             **{name: value for name, value in spec.environment.items() if name.lower().endswith("_proxy")},
-            "PATH": spec.environment["PATH"],
+            "PATH": f"{spec.environment['PATH']}:/usr/sbin:{os.path.dirname(os.path.realpath(self._program))}",
             "HOME": self._home,
             "TMPDIR": f"{self._home}/tmp",  # which has the folders of RUN --mount=type=cache
             "XDG_RUNTIME_DIR": scratch,
@@ -73,11 +73,13 @@ class Buildah:
     def build(self, *arguments: str) -> None:
         """Run `buildah build`, with its output in the log.
 
-        Its steps need no container runtime, since the user namespace and the run's cgroup confine them already. It
-        pulls nothing: the daemon has, with the site's mirrors and the owner's logins.
+        Under root its steps need no container runtime, since the user namespace and the run's cgroup confine them.
+        It pulls nothing: the daemon has, with the site's mirrors and the owner's logins.
         """
         limits = (f"--ulimit={name}={_hard_limit(*limit)}:{_hard_limit(*limit)}" for name, limit in _LIMITS.items())
-        options = ["--isolation=chroot", "--layers", "--format=docker", "--pull-never", *limits]
+        # A chroot's steps must set their groups, which a personal server's namespace may not allow.
+        isolation = ["--isolation=chroot"] if self._owner else ["--isolation=rootless", "--network=host"]
+        options = [*isolation, "--layers", "--format=docker", "--pull-never", *limits]
         if self._run(["build", *options, *arguments], 1, 2):
             raise BuildFailed
 
