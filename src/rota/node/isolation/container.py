@@ -58,7 +58,6 @@ def hold(container: Container) -> _Namespaces:
         raise OSError("its container has stopped")
     if not os.geteuid():  # the kernel gives a rootless daemon no device files
         _block_devices(held.mnt)
-    seccomp.for_containers()
     return held
 
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Callable, Iterator
 
 from rota.node import descriptors, processes
-from rota.node.isolation import container, kernel, network
+from rota.node.isolation import container, kernel, network, seccomp
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.reactor import Reactor
 from rota.node.spool import Container, Identity
@@ -27,7 +27,7 @@ class Init:
 
     def __init__(self, reactor: Reactor, spec: Container, owner: Identity | None, cgroup: Cgroup) -> None:
         self._reactor, self._network, self._cgroup = reactor, spec.network, cgroup
-        self._rootless = bool(os.geteuid())
+        self._rootless, self._restarts = bool(os.geteuid()), bool(spec.network)
         self._daemons_users = container.hold(spec).user
         self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
@@ -39,10 +39,17 @@ class Init:
         self._users, self._pids, self._net = (
             os.open(f"/proc/{self.pid}/ns/{name}", os.O_RDONLY) for name in ("user", "pid", "net")
         )
+        self._slirp: network.Slirp | None = None
         if self._network:
             if owner:
                 kernel.map_root(self.pid, owner.uid, owner.gid)
-            self._connect()
+            self._start_slirp()
+        seccomp.for_containers()  # once for all of the container's processes, while slirp4netns starts
+
+    def wait_for_network(self) -> None:
+        """Wait until the container's network is up. Call it once, before any of the job's programs runs."""
+        if self._slirp:
+            self._slirp.finish_starting()
 
     @property
     def has_network(self) -> bool:
@@ -78,18 +85,22 @@ class Init:
         """Take note of a child that has ended. If it was slirp4netns, and the job goes on, start another."""
         if pid in self.helpers:
             self.helpers.remove(pid)
-            if self.pid in self.helpers and self._network:
-                with suppress(OSError):
-                    self._connect()
+            if self.pid in self.helpers and self._restarts:
+                try:
+                    self._start_slirp()
+                    self.wait_for_network()
+                except OSError:
+                    self._restarts = False
 
     def stop(self) -> None:
         """Kill the helpers, and with them any process that is left in the container."""
-        self._network = None
+        self._restarts = False
         processes.send(self.helpers, signal.SIGKILL)
 
-    def _connect(self) -> None:
+    def _start_slirp(self) -> None:
         assert self._network
-        self.helpers.add(network.connect(self._network, self._users, self._net, self._cgroup))
+        self._slirp = network.Slirp(self._network, self._users, self._net, self._cgroup)
+        self.helpers.add(self._slirp.pid)
 
     def _on_orphan_reaped(self) -> None:
         if not self._connection.recv(1):
@@ -100,10 +111,10 @@ class Init:
         """Run `child` in other namespaces, and return its pid.
 
         A change of PID namespace applies only to a process's children. So a short-lived process makes the change and
-        forks, and the supervisor adopts the orphan.
+        forks, and the supervisor adopts the orphan and reaps both.
         """
         reader, writer = os.pipe()
-        if not (middle := os.fork()):
+        if not os.fork():
             try:
                 if self._rootless:
                     kernel.join(self._daemons_users)
@@ -119,7 +130,6 @@ class Init:
             finally:
                 os._exit(1)
         os.close(writer)
-        os.waitpid(middle, 0)
         with open(reader, "rb", buffering=0) as answer:
             pid = int(answer.read(16) or -errno.EINTR)
         if pid < 0:

@@ -28,34 +28,38 @@ _OPTIONS = ("--configure", "--mtu=65520", f"--cidr={SUBNET}", "--enable-ipv6", "
 _API = "/dev/shm/api"  # in a /dev/shm of its own
 
 
-def connect(network: Network, user: int, net: int, cgroup: Cgroup) -> int:
-    """Start slirp4netns for a network namespace, and return its pid once it is ready. It ends with this process.
+class Slirp:
+    """A slirp4netns process, which ends when this process does."""
 
-    `user` is the user namespace that owns `net`, and whose root is the run's owner.
-    """
-    (ready, ready_writer), (errors, error_writer), (lifeline, _) = os.pipe(), os.pipe(), os.pipe()
-    if not (pid := os.fork()):
-        try:
-            os.dup2(error_writer, 2)
-            cgroup.enter()
-            _become_owner(user)
-            for fd in (ready_writer, lifeline, net):
-                os.set_inheritable(fd, True)
-            options = [*_OPTIONS, f"--ready-fd={ready_writer}", f"--exit-fd={lifeline}", f"--api-socket={_API}"]
-            os.execve(network.program, [network.program, *options, f"/proc/self/fd/{net}", "eth0"], {})
-        except OSError as error:
-            os.write(2, os.fsencode(str(error)))
-        finally:
-            os._exit(1)
-    for fd in (ready_writer, error_writer, lifeline):
-        os.close(fd)
-    with open(ready, "rb") as readiness, open(errors, errors="replace") as complaint:
-        if not readiness.read(1):
-            raise OSError(f"slirp4netns could not give it a network: {' '.join(complaint.read().split())[:300]}")
-    for port in network.published:
-        for protocol in ("tcp", "udp"):
-            _publish(pid, protocol, port)
-    return pid
+    def __init__(self, network: Network, user: int, net: int, cgroup: Cgroup) -> None:
+        """Start it for the network namespace `net`, which belongs to `user`, whose root is the run's owner."""
+        self._published = network.published
+        (self._ready, ready), (self._errors, errors), (lifeline, _) = os.pipe(), os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.dup2(errors, 2)
+                cgroup.enter()
+                _become_owner(user)
+                for fd in (ready, lifeline, net):
+                    os.set_inheritable(fd, True)
+                options = [*_OPTIONS, f"--ready-fd={ready}", f"--exit-fd={lifeline}", f"--api-socket={_API}"]
+                os.execve(network.program, [network.program, *options, f"/proc/self/fd/{net}", "eth0"], {})
+            except OSError as error:
+                os.write(2, os.fsencode(str(error)))
+            finally:
+                os._exit(1)
+        for fd in (ready, errors, lifeline):
+            os.close(fd)
+
+    def finish_starting(self) -> None:
+        """Wait until the network is up, and publish its ports."""
+        with open(self._ready, "rb") as readiness, open(self._errors, errors="replace") as complaint:
+            if not readiness.read(1):
+                raise OSError(f"slirp4netns could not give it a network: {' '.join(complaint.read().split())[:300]}")
+        for port in self._published:
+            for protocol in ("tcp", "udp"):
+                _publish(self.pid, protocol, port)
 
 
 def _become_owner(user: int) -> None:

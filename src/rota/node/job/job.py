@@ -122,6 +122,10 @@ class Job:
         if self._template:
             self._template.fit(self._spec)
         self._runtime.create(self._spec)
+        if self.init:
+            if not self._spec.command:
+                dry_run(self._spec, Confinement(self.cgroup, init=self.init), stdio.theirs)
+            self.init.wait_for_network()
         error_pipe = None
         if self._spec.build:
             from rota.node.builds import main as build  # few attempts need its HTTP client
@@ -130,8 +134,6 @@ class Job:
         elif self._spec.command:
             with self.confinement() as confinement:
                 self._pid, error_pipe = spawn(self._spec, confinement, stdio.theirs, handover, template=self._template)
-        elif self._spec.container:
-            dry_run(self._spec, Confinement(self.cgroup, init=self.init), stdio.theirs)
         stdio.close_theirs()
         return error_pipe
 
