@@ -125,7 +125,7 @@ def test_a_rootless_container_has_its_own_network_too(network, rootless_podman, 
 
 
 def test_without_slirp4netns_containers_share_the_machines_network_and_doctor_says_so(network, podman, lab):
-    network.serve(podman.serve(lab), "mount --bind /dev/null $(command -v slirp4netns)")
+    network.serve(podman.serve(lab), "for each in $(which -a slirp4netns); do mount --bind /dev/null $each; done")
     assert "wire" in lab("run", "--image", BUSYBOX, "--", "ip", "link").stdout
     (check,) = (each for each in lab.json("doctor", status=None) if each["name"] == "Container network")
     assert "Install the package slirp4netns" in check["mend"]
