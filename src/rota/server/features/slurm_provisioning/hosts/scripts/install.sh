@@ -3,6 +3,9 @@
 echo "$identity" | put /etc/rota-cluster 644
 statuses=$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u || true)
 if [ "$statuses" != installed ]; then
+    # Its package starts slurmd, which with no settings asks DNS for them for minutes. slurm.sh replaces this file.
+    unit=/etc/systemd/system/slurmd.service.d/rota.conf
+    [ -e $unit ] || printf '[Unit]\nConditionPathExists=/etc/slurm/slurm.conf\n' | put $unit 644
     quietly dpkg --configure --pending 2>/dev/null || true # after an interruption; apt says what is still wrong
     apt_get update
     apt_get install --no-remove --no-install-recommends "${packages[@]}"
