@@ -1,7 +1,9 @@
 """Pools that are added beside the built-in one, and which of them a run goes to."""
 
+import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +13,8 @@ from rota.model.credits import Prices
 from rota.model.errors import BadInput, NeedsFolder, NotFound, Refused, Unavailable
 from rota.model.gpus import GpuRequest, Slot, SlotKind
 from rota.model.nodes import Node, Shape, Share
+from rota.server.http.console.forms import Fields
+from rota.server.pools.pages import change_pool
 from rota.server.pools.registry import Pools
 from rota.server.pools.service import PoolAdmin
 from rota.server.quotas.credits import placed_rate
@@ -92,6 +96,17 @@ async def test_a_pool_with_work_is_neither_removed_nor_reconnected(serve):
         with pytest.raises(NotFound):
             await server.core[Runs].requeue(server.me, run)
         assert server[run].state == "completed"
+
+
+async def test_a_form_that_waits_behind_a_reconnect_does_not_undo_it(serve):
+    async with serve() as server:
+        await add(server, paths="/old")
+        form = Fields({"name": "uni", "was:settings": "paths=/old", "settings": "paths=/mine"}.items())
+        theirs = server.core[PoolAdmin].change(server.me, "uni", {"paths": "/theirs"})
+        mine = change_pool(SimpleNamespace(core=server.core, principal=server.me, form=form))
+        _, refusal = await asyncio.gather(theirs, mine, return_exceptions=True)
+        assert "changed it to '/theirs' meanwhile, and you have '/mine'" in str(refusal)
+        assert server.core[Pools]["uni"].pool.options == {"paths": "/theirs"}
 
 
 async def test_a_node_that_two_pools_have_is_named_with_its_pool(serve):

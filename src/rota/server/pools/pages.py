@@ -1,6 +1,7 @@
 """The console's admin page for pools, nodes and computes."""
 
 import time
+from functools import partial
 
 from starlette.responses import Response
 
@@ -9,7 +10,7 @@ from rota.server.core.permissions import passes
 from rota.server.features.manifests.formats.files import Formats
 from rota.server.features.manifests.model import Type
 from rota.server.features.manifests.service import Resources
-from rota.server.http.console.forms import write_settings
+from rota.server.http.console.forms import Fields, write_settings
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.pools.computes import Computes
 from rota.server.pools.registry import Pools
@@ -49,12 +50,16 @@ async def add_pool(request: PageRequest) -> Response:
 @routes.post("/admin/pools/change")
 async def change_pool(request: PageRequest) -> Response:
     form, pool = request.form, request.core[Pools][request.form["name"]].pool
-    lines, long = _settings(pool)
-    if not (changed := form.changed_settings("settings", lines) | form.changes(long)):
+    if not (changed := _changes(form, pool)):
         return request.unchanged()
     typed = {key: text or default_setting(key) for key, text in changed.items()}
-    result = await request.core[PoolAdmin].change(request.principal, pool.name, typed)
+    result = await request.core[PoolAdmin].change(request.principal, pool.name, typed, partial(_changes, form))
     return request.done(f"Pool {pool.name} is changed.", warnings=result.warnings)
+
+
+def _changes(form: Fields, pool: Pool) -> dict[str, str]:
+    lines, long = _settings(pool)
+    return form.changed_settings("settings", lines) | form.changes(long)
 
 
 def _settings(pool: Pool) -> tuple[dict[str, str], dict[str, str]]:

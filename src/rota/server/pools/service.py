@@ -1,7 +1,7 @@
 """Pool administration: adding, changing and removing pools, and draining nodes."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -67,11 +67,18 @@ class PoolAdmin:
         caution = state.engine.abilities.caution
         return ChangedPool(state, ([caution] if caution else []) + _price_warnings(state, typed))
 
-    async def change(self, principal: Principal, name: str, typed: Mapping[str, str]) -> ChangedPool:
-        """Change a pool's settings, either all of them or none. Attempts that have started keep their price."""
+    async def change(
+        self, principal: Principal, name: str, typed: Mapping[str, str], review: Callable[[Pool], object] | None = None
+    ) -> ChangedPool:
+        """Change a pool's settings, either all of them or none. Attempts that have started keep their price.
+
+        `review` is given the pool as earlier changes have left it, and may refuse this one.
+        """
         require_admin(principal, "change pools")
         async with self._one_at_a_time:
             state = self._pools[name]
+            if review:
+                review(state.pool)
             pool = self._with_settings(state.pool, typed)
             if _can_stay_open(state, pool):
                 _require_images(pool, state.engine)

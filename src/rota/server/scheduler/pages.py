@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from rota.model.errors import BadInput, Refused
 from rota.model.people import Team
-from rota.model.pools import Backfill, QueueOrder
+from rota.model.pools import Backfill, Pool, QueueOrder
 from rota.model.units import CORE
 from rota.server.core.pool_state import PoolState
 from rota.server.core.store.history import DAY
@@ -45,18 +45,20 @@ class Policy(NamedTuple):
 async def scheduling(request: PageRequest) -> Response:
     state = request.core[Pools][request.query["pool"] or None]
     pools = [each.pool.name for each in request.core[Pools]]
-    return request.page("admin/scheduling.html", state=state, pools=pools, policy=_present(request, state))
+    return request.page("admin/scheduling.html", state=state, pools=pools, policy=_present(request, state.pool))
 
 
 @routes.post("/admin/scheduling")
 async def apply(request: PageRequest) -> Response:
     core, state = request.core, request.core[Pools][request.form["pool"]]
-    present = _present(request, state)
+    present = _present(request, state.pool)
     if not (changed := request.form.changes(present.fields())):
         return request.unchanged()
     team_changes = {team.name: _team_change(request.form, team) for team in present.teams}
     if typed := {key: text for key, text in changed.items() if key in ("order", "backfill")}:
-        await core[PoolAdmin].change(request.principal, state.pool.name, typed)
+        await core[PoolAdmin].change(
+            request.principal, state.pool.name, typed, lambda now: request.form.changes(_present(request, now).fields())
+        )
     for name, change in team_changes.items():
         if change != TeamChange():
             await core[Teams].change(request.principal, name, change)
@@ -66,7 +68,8 @@ async def apply(request: PageRequest) -> Response:
 @routes.post("/admin/scheduling/preview")
 async def preview(request: PageRequest) -> Response:
     state = request.core[Pools][request.form["pool"]]
-    questions = [_question(request, state, policy) for policy in (_present(request, state), _proposed(request, state))]
+    present = _present(request, state.pool)
+    questions = [_question(request, state, policy) for policy in (present, _proposed(request.form, present))]
     if request.console.simulating.locked():
         raise Refused("Another preview is being worked out. Try again when it is done.")
     async with request.console.simulating:
@@ -76,13 +79,12 @@ async def preview(request: PageRequest) -> Response:
     return request.page("admin/preview.html", before=before, after=after, cut=len(runs) == _MAX_JOBS)
 
 
-def _present(request: PageRequest, state: PoolState) -> Policy:
+def _present(request: PageRequest, pool: Pool) -> Policy:
     teams = [team for _, team in sorted(request.core[Directory].teams.items())]
-    return Policy(state.pool.order, state.pool.backfill, teams)
+    return Policy(pool.order, pool.backfill, teams)
 
 
-def _proposed(request: PageRequest, state: PoolState) -> Policy:
-    form, present = request.form, _present(request, state)
+def _proposed(form: Fields, present: Policy) -> Policy:
     teams = [_team_change(form, team).applied_to(team) for team in present.teams]
     return Policy(form.choice("order", present.order), form.choice("backfill", present.backfill), teams)
 
