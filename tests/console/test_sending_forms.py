@@ -1,11 +1,16 @@
 """What every form of the console does, in a real browser: retries, drafts, questions and refusals."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import AsyncMock
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
+from starlette.responses import Response
 
 from rota.server.http.console.refusals import without_flags
+from rota.server.http.console.state import Actions
 from tests.support.console import link_for, signed_in, violations
 from tests.support.lab import FOUR_GPUS
 
@@ -48,14 +53,51 @@ def grant_with_a_lost_answer(page, lab, team):
     return dialog
 
 
+def restart(lab, link):
+    lab.kill_server()
+    lab.configure(f'{FOUR_GPUS}listen = "{urlsplit(link).netloc}"\n')("server", "start")
+
+
 def test_a_grant_that_is_sent_again_after_a_restart_is_made_once(browser, lab):
     with signed_in(browser, link := link_for(lab)) as page:
         dialog = grant_with_a_lost_answer(page, lab, "once")
-        lab.kill_server()
-        lab.configure(f'{FOUR_GPUS}listen = "{urlsplit(link).netloc}"\n')("server", "start")
+        restart(lab, link)
         dialog.get_by_role("button", name="Grant", exact=True).click()
         expect(page.get_by_text("That leaves team once with 20.00 credits available")).to_be_visible()
         expect(page.get_by_text("Team once now pays for its members' runs")).to_be_visible()
+
+
+def test_a_form_that_the_last_server_may_have_acted_on_asks_before_it_acts_again(browser, lab):
+    with signed_in(browser, link := link_for(lab)) as page:
+        dialog, question = opened(page, "/account", "Make a token"), page.locator("#question")
+        lose_the_next_answer(page, "/account/tokens")
+        dialog.get_by_role("button", name="Make it").click()
+        expect(dialog.get_by_role("alert")).to_contain_text("does not answer")
+        restart(lab, link)
+        dialog.get_by_role("button", name="Make it").click()
+        expect(question).to_contain_text("may have done it already")
+        assert len(lab.json("token", "list")) == 1
+        question.get_by_role("button", name="Do it again").click()
+        expect(page.locator(".notice .copyable")).to_be_visible()
+        assert len(lab.json("token", "list")) == 2
+
+
+def test_an_error_page_of_a_proxy_counts_as_a_lost_answer(page):
+    dialog = opened(page, "/account", "Make a token")
+    page.route("**/account/tokens", lambda route: route.fulfill(status=504, body="<h1>Gateway Time-out</h1>"), times=1)
+    dialog.get_by_role("button", name="Make it").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("may have been done already")
+
+
+def test_an_answer_that_is_too_large_for_an_actions_is_not_kept():
+    async def times_done(size):
+        actions, act = Actions(), AsyncMock(return_value=Response(b"x" * size))
+        for _ in range(2):
+            await actions.once("key", act)
+        return act.await_count
+
+    with ThreadPoolExecutor() as threads:  # Playwright has this thread's event loop
+        assert list(threads.map(asyncio.run, map(times_done, (100, 1 << 20)))) == [1, 2]
 
 
 def test_a_form_that_is_edited_after_a_lost_answer_is_a_new_action(page, one_lab):

@@ -82,6 +82,10 @@ class Pool:
         open_to = self.checked_teams()
         return next((each for each in teams if each in open_to or not open_to), None)
 
+    def open_to_member_of(self, teams: Sequence[str]) -> bool:
+        """Return whether someone who is in these teams may use the pool."""
+        return UNKNOWN_TEAM not in self.teams and (not self.teams or any(each in self.teams for each in teams))
+
     def require_open_to(self, team: str | None) -> None:
         """Refuse a team that may not use the pool."""
         if (open_to := self.checked_teams()) and team not in open_to:

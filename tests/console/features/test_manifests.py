@@ -23,13 +23,13 @@ def test_apply_says_whether_it_created_changed_or_did_nothing(one_lab):
 
 
 def test_the_example_replaces_a_service_of_its_name_only_after_showing_what_would_change(browser, one_lab):
-    apply(one_lab, "service", "example", STOPPED)
+    apply(one_lab, "service", "example", STOPPED | {"run": "echo mine --seed `date`"})
     with signed_in(browser, link_for(one_lab)) as page:
         page.goto("/services")
         page.get_by_role("button", name="Apply a service").click()
         page.get_by_role("button", name="Apply", exact=True).click()
         expect(page.locator("#question")).to_contain_text("This replaces the service example")
-        expect(page.locator("#question")).to_contain_text("echo mine")
+        expect(page.locator("#question")).to_contain_text("echo mine --seed `date`")
         page.get_by_role("button", name="Go back").click()
     assert "echo mine" in one_lab("get", "-n", "example").stdout
 
@@ -47,10 +47,10 @@ def test_an_applied_manifest_is_edited_and_a_change_made_meanwhile_is_shown_firs
         button.click()
         expect(page.get_by_text("service edited (changed)")).to_be_visible()
 
-        apply(one_lab, "service", "edited", STOPPED | {"run": "echo theirs"})
+        apply(one_lab, "service", "edited", STOPPED | {"run": "echo theirs --seed `date`"})
         field.fill(field.input_value().replace("second", "third"))
         button.click()
-        expect(page.get_by_role("alert").filter(visible=True)).to_contain_text("echo theirs")
+        expect(page.get_by_role("alert").filter(visible=True)).to_contain_text("echo theirs --seed `date`")
         with page.expect_navigation():
             button.click()
     assert "echo third" in one_lab("get", "-n", "edited").stdout

@@ -24,6 +24,12 @@ def test_a_line_that_would_not_set_what_it_seems_to_is_refused(line):
         parse_variables(line)
 
 
+def test_variables_of_any_size_are_read_or_refused_without_holding_the_server_up():
+    assert parse_variables(f'export A="{" #" * 60_000}"') == {"A": " #" * 60_000}
+    with pytest.raises(BadInput, match="at most 131,072 characters"):
+        parse_variables("export A=1\n" * 90_000)
+
+
 def test_a_folder_may_start_from_home_and_a_variable_with_export(shared):
     bob, home = shared.bob, pwd.getpwnam(shared.bob.name).pw_dir
     bob.execute("mkdir", "-p", f"{home}/proj")

@@ -1,5 +1,6 @@
 """The console's admin page for limits, prices and grants."""
 
+from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -77,7 +78,7 @@ async def _set_limit(request: PageRequest, value: str, lasts: int | None, term: 
     return request.done(f"The {term} limit `{key}` is {result} for {_whom(scope)}.", warnings=warnings)
 
 
-@routes.post("/admin/grants")
+@routes.post("/admin/grants", idempotent=True)
 async def grant(request: PageRequest) -> Response:
     scope, wanted = _scope(request.form), checked(NewGrant, **request.form.given("amount", "note"))
     granted = await request.core[Budgets].grant(
@@ -89,14 +90,17 @@ async def grant(request: PageRequest) -> Response:
 @routes.post("/admin/prices")
 async def set_prices(request: PageRequest) -> Response:
     form, pool = request.form, request.core[Pools][request.form["pool"]].pool
-    models = form.changed_settings("models", _model_prices(pool))
-    changed = form.changes(_prices(pool)) | {_MODEL + model: price for model, price in models.items()}
-    if not changed:
+    if not (changed := _changed_prices(form, pool)):
         return request.unchanged()
     typed = {key: text or "none" for key, text in changed.items()}
-    result = await request.core[PoolAdmin].change(request.principal, pool.name, typed)
+    result = await request.core[PoolAdmin].change(request.principal, pool.name, typed, partial(_changed_prices, form))
     text = f"Pool {pool.name} has its new prices. Work that has started keeps the old."
     return request.done(text, warnings=result.warnings)
+
+
+def _changed_prices(form: Fields, pool: Pool) -> dict[str, str]:
+    models = form.changed_settings("models", _model_prices(pool))
+    return form.changes(_prices(pool)) | {_MODEL + model: price for model, price in models.items()}
 
 
 def _prices(pool: Pool) -> dict[str, str]:

@@ -60,11 +60,7 @@ async def storage(request: PageRequest) -> Response:
         teams_by_workspace=core[Workspaces].reached_by(principal.person),
         volumes=[volume_view(request, volume) for volume in volumes.listed(principal)],
         buckets=[(bucket, _bucket_fields(bucket)) for bucket in buckets.listed(principal)],
-        pools=[
-            state.pool.name
-            for state in core[Pools]
-            if passes(state.pool.require_open_to, state.pool.first_allowed(principal.person.teams))
-        ],
+        pools=[state.pool.name for state in core[Pools] if state.pool.open_to_member_of(principal.person.teams)],
         may_resize=lambda name: passes(volumes.resizable, principal, name),
         may_remove_volume=lambda name: passes(volumes.removable, principal, name),
         may_browse=lambda name: passes(buckets.usable, principal.person, name),

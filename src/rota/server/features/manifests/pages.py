@@ -52,12 +52,16 @@ async def _review(request: PageRequest, changes: list[Change]) -> None:
     if (edited := replaced.pop(form["edits"], None)) and "was:manifest" in form:
         now = await asyncio.to_thread(as_yaml, edited.before)
         if theirs := await asyncio.to_thread(_changed_lines, form.exact("was:manifest"), now):
-            advice = "Nothing was applied. Apply it again to replace that with yours."
-            raise Refused(f"It has been changed since you opened it:\n{theirs}\n{advice}", saved={"manifest": now})
+            raise Refused(
+                "Nothing was applied, because these lines have changed since you opened it. "
+                "Apply it again to replace them with yours.",
+                details=theirs,
+                saved={"manifest": now},
+            )
     if replaced:
         before, after = next(iter(replaced.values()))
         lines = await asyncio.to_thread(lambda: _changed_lines(as_yaml(before), as_yaml(after)))
-        request.confirm(f"This replaces the {listed(replaced)} that you have now:\n{lines}", "Replace it")
+        request.confirm(f"This replaces the {listed(replaced)} that you have now:", "Replace it", lines)
 
 
 def _changed_lines(before: str, after: str) -> str:

@@ -68,7 +68,7 @@ class Fields:
         """Return those of the fields in `saved` that the person changed. An emptied or unticked one is empty.
 
         `saved` has what the form would show if it were opened now. If someone else has changed one of the same fields
-        to another value, the form is refused. Make the change with no `await` after this.
+        to another value, the form is refused. If the change must wait for its turn, call this again when that comes.
         """
         now = {name: _as_text(value) for name, value in saved.items()}
         typed = {name: ",".join(self.every(name)).strip() for name in now if name in self}
@@ -109,8 +109,8 @@ class Fields:
             raise bad_field(name, str(error)) from None
 
     def digest(self) -> str:
-        """Return a hash of what was sent, apart from the answer to a question."""
-        sent = sorted(item for item in self._values.items() if item[0] != "confirmed")
+        """Return a hash of what was sent, apart from what differs between tries of one action."""
+        sent = sorted(item for item in self._values.items() if item[0] not in ("confirmed", "ms_since_lost_try"))
         return hashlib.sha256(ascii(sent).encode()).hexdigest()
 
     def label(self, name: str) -> str:

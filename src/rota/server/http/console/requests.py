@@ -54,10 +54,13 @@ class PageRequest(Context):
         """Whether the person has said yes to the question of an `Unconfirmed` error."""
         return "confirmed" in self.form
 
-    def confirm(self, question: str, verb: str) -> None:
-        """Ask before going on. If the person agrees, the form is sent again, and this returns."""
+    def confirm(self, question: str, verb: str, details: str = "") -> None:
+        """Ask before going on. If the person agrees, the form is sent again, and this returns.
+
+        `details` are shown under the question, exactly as they are.
+        """
         if not self.confirmed:
-            raise Unconfirmed(question, verb=verb)
+            raise Unconfirmed(question, verb=verb, details=details)
 
     @property
     def console(self) -> ConsoleState:
@@ -102,8 +105,9 @@ class Routes:
     def get(self, path: str) -> Callable[[Page], Page]:
         return lambda handler: self._add("GET", path, handler)
 
-    def post(self, path: str) -> Callable[[Page], Page]:
-        return lambda handler: self._add("POST", path, handler)
+    def post(self, path: str, idempotent: bool = False) -> Callable[[Page], Page]:
+        """Add a form's action. An `idempotent` one knows by itself whether it was done before a restart."""
+        return lambda handler: self._add("POST", path, handler, idempotent)
 
     def put(self, path: str) -> Callable[[Page], Page]:
         """Add an upload, whose body is a file and not a form."""
@@ -137,13 +141,15 @@ class Routes:
 
         return add
 
-    def _add(self, method: str, path: str, handler: Page) -> Page:
+    def _add(self, method: str, path: str, handler: Page, idempotent: bool = False) -> Page:
         async def endpoint(request: Request) -> Response:
             if _is_navigation(request):
                 return loader()
             page_request = await _authenticate(request)
             if self._admin:
                 require_admin(page_request.principal, "use this page")
+            if not idempotent:
+                _ask_if_forgotten(page_request)
             if not is_refresh(request):
                 return await _handle(handler, page_request)
             async with page_request.console.refreshes.turn():
@@ -163,6 +169,14 @@ async def _handle(handler: Page, request: PageRequest) -> Response:
         return await handler(request)
     except RotaError as error:
         raise request.form.refusal(error) from None
+
+
+def _ask_if_forgotten(request: PageRequest) -> None:
+    """Ask before repeating an action whose answer was lost, if the server has restarted since."""
+    key, since = request.action_key, request.form.count("ms_since_lost_try")
+    if key and since and request.console.actions.may_be_forgotten(key, since / 1000):
+        question = "The server has restarted since you first sent this, and may have done it already. Do it again?"
+        raise Unconfirmed(question, verb="Do it again", repeats=True)
 
 
 def _is_navigation(request: Request) -> bool:

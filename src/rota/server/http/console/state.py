@@ -88,19 +88,26 @@ class Actions:
     """The answers to the latest actions that succeeded, so that a form which is sent twice is acted on once."""
 
     _KEPT = 2000
+    _LARGEST = 4096  # bytes. An action answers with an address, so anything larger is a preview, which changes nothing.
 
     def __init__(self) -> None:
+        self._began = time.monotonic()
         self._answers: dict[str, Response] = {}
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
 
     async def once(self, key: str, act: Callable[[], Awaitable[Response]]) -> Response:
         """Return the earlier answer for this key, or else act. A second try waits for one that is under way."""
         async with self._turns.setdefault(key, asyncio.Lock()):
-            if key not in self._answers:
-                self._answers[key] = await act()
-                if len(self._answers) > self._KEPT:
-                    del self._answers[next(iter(self._answers))]
-            return self._answers[key]
+            answer = self._answers.get(key) or await act()
+            if len(answer.body) <= self._LARGEST:
+                self._answers[key] = answer
+            if len(self._answers) > self._KEPT:
+                del self._answers[next(iter(self._answers))]
+            return answer
+
+    def may_be_forgotten(self, key: str, age: float) -> bool:
+        """Return whether an action that was first sent `age` seconds ago may have been done by an earlier server."""
+        return key not in self._answers and key not in self._turns and age > time.monotonic() - self._began
 
 
 class Notice(NamedTuple):

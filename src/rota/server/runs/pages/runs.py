@@ -193,7 +193,7 @@ async def requeue(request: PageRequest) -> Response:
     return _done(request, run, "has its failed tasks back in the queue" if run.progress else "is requeued")
 
 
-@routes.post("/runs/{name}/extend")
+@routes.post("/runs/{name}/extend", idempotent=True)
 async def extend(request: PageRequest) -> Response:
     """Add time. It asks first if the limit is not the one that the form saw, as after a retry across a restart."""
     limit = request.core[Arrays].find(RunRef.parse(request.name)).total_time

@@ -36,6 +36,7 @@ routes = Routes()
 
 _FORM_OPTIONS = [option for option in OPTIONS if option.form]
 _NOT_FILLED = ("variables", "utc_offset")  # the fields that an earlier job leaves empty
+_MAX_WORDS = 128 << 10  # characters of arguments or of variables, since shlex slows down badly on more
 
 
 @routes.get("/new/job")
@@ -51,7 +52,7 @@ async def estimate_job(request: PageRequest) -> Response:
     return await _estimate(request, await _read_job(request))
 
 
-@routes.post("/new/job")
+@routes.post("/new/job", idempotent=True)
 async def submit_job(request: PageRequest) -> Response:
     if not request.form["script"]:
         raise BadInput("There is nothing to run. Type a command, or paste a script.")
@@ -76,7 +77,7 @@ async def estimate_notebook(request: PageRequest) -> Response:
     return await _estimate(request, _read_notebook(request.form))
 
 
-@routes.post("/new/notebook")
+@routes.post("/new/notebook", idempotent=True)
 async def start_notebook(request: PageRequest) -> Response:
     run, warnings = await receipts.submit(request.core, request.principal, _read_notebook(request.form))
     return request.done(f"Run {run.id} is submitted.", address("runs", run.id, "notebook"), warnings=warnings)
@@ -104,7 +105,7 @@ async def _estimate(request: PageRequest, parsed: Parsed) -> Response:
 def _form_context(request: PageRequest, command: str) -> dict[str, object]:
     """Return what a form offers this person. It has the options of that `rota` command."""
     core, teams = request.core, request.principal.person.teams
-    pools = [state for state in core[Pools] if not state.pool.teams or set(state.pool.teams) & set(teams)]
+    pools = [state for state in core[Pools] if state.pool.open_to_member_of(teams)]
     kinds = {slot.kind for state in pools for node in state.inventory.nodes for slot in node.slots}
     return {
         "options": [each for each in _FORM_OPTIONS if each.form is not True and command in each.commands],
@@ -114,7 +115,7 @@ def _form_context(request: PageRequest, command: str) -> dict[str, object]:
         "whole_cards": any(not kind.profile for kind in kinds),
         "longest": core[Limits].rules(time.time()).personal(request.principal.person, "max_runtime").value,
         "teams": teams,
-        "projects": sorted(each.name for each in core[Directory].projects.values() if each.team in (None, *teams)),
+        "projects": sorted(each.name for each in core[Directory].projects_open_to(request.principal.person)),
         "key": os.urandom(16).hex(),  # so that a form which is sent twice makes one run
     }
 
@@ -189,11 +190,11 @@ async def _absolute(request: PageRequest, folder: str) -> str:
 def parse_variables(text: str) -> dict[str, str]:
     """Parse NAME=VALUE lines, as a .env file or a shell's `export` has them."""
     variables = {}
-    for line in map(str.strip, text.split("\n")):
+    for line in map(str.strip, _not_too_long(text).split("\n")):
         if exported := re.match(r"export\s+(.*)", line):
             if "$" in re.sub("'[^']*'", "", line):
                 raise BadInput(f"{quoted(line)} needs a shell to fill in its $. Put that line in the script.")
-            settings = _words(re.sub(r"\s#[^'\"]*$", "", exported[1]))
+            settings = _words(_without_comment(exported[1]))
         else:
             settings = [line] if line and not line.startswith("#") else []
         for name, equals, value in (each.partition("=") for each in settings):
@@ -204,8 +205,19 @@ def parse_variables(text: str) -> dict[str, str]:
     return variables
 
 
+def _without_comment(line: str) -> str:
+    after_quotes = max(line.rfind("'"), line.rfind('"')) + 1
+    return line[:after_quotes] + re.split(r"\s#", line[after_quotes:], maxsplit=1)[0]
+
+
+def _not_too_long(text: str) -> str:
+    if len(text) > _MAX_WORDS:
+        raise BadInput(f"it can be at most {_MAX_WORDS:,} characters long.")
+    return text
+
+
 def _words(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return shlex.split(_not_too_long(text))
     except ValueError:
         raise BadInput(f"{quoted(text)} has a quote that is not closed.") from None

@@ -1,14 +1,16 @@
 // Opens dialogs and asks questions. What was typed into a dialog is there again when the same button reopens it.
 
+import { addDetails } from "./calls.js";
 import { changesIn, fill, markSaved, valuesOf } from "./fields.js";
 import { localiseText } from "./times.js";
 
 const drafts = new Map(); // by the dialog and the words of the button that opened it
 const openings = new WeakMap(); // by dialog, the values that it was last opened with, and the key of its draft
 
-export function agreed(question, verb) {
+export function agreed(question, verb, details) {
   const dialog = document.getElementById("question");
   dialog.querySelector("p").textContent = localiseText(question).replaceAll("`", "");
+  addDetails(dialog.querySelector("p"), details);
   dialog.querySelector("[value=yes]").textContent = verb;
   dialog.returnValue = "";
   dialog.showModal();

@@ -1,6 +1,6 @@
 // Sends forms without leaving the page, so that a refusal loses nothing that was typed.
 
-import { call, Refusal, say } from "./calls.js";
+import { addDetails, call, Refusal, say } from "./calls.js";
 import { agreed } from "./dialogs.js";
 import { bodyOf, markSaved, valuesOf } from "./fields.js";
 import { localise } from "./times.js";
@@ -11,6 +11,7 @@ const refusalIn = (form) => form.querySelector(".refusal") ?? document.getElemen
 const paragraph = (className) => Object.assign(document.createElement("p"), { className });
 
 // The server does an action once for each key and set of values, so sending a form again is safe.
+// `lost` has the values of a try that got no answer, and when it was sent.
 const states = new WeakMap();
 function stateOf(form) {
   if (!states.has(form)) states.set(form, { key: crypto.getRandomValues(new Uint32Array(4)).join("-"), tries: 0, previews: 0 });
@@ -52,24 +53,31 @@ function outdatePreview(form) {
   }
 }
 
-// Sends a form, and returns the answer. The server may first have a question; if the answer is no, it returns null.
+// Sends a form, and returns the answer. The server may first have questions; if one gets a no, it returns null.
 async function send(form) {
-  const body = bodyOf(form);
-  const post = async () => (await call(form.getAttribute("action"), { method: "POST", body })).json();
-  body.set("action_key", stateOf(form).key);
-  try {
-    return await post();
-  } catch (error) {
-    if (error.answer?.error !== "unconfirmed") throw error;
-    if (!(await agreed(error.message, error.answer.verb ?? "Go on"))) return null;
-    body.set("confirmed", "yes");
-    return post();
+  const [body, state] = [bodyOf(form), stateOf(form)];
+  const values = String(body);
+  body.set("action_key", state.key);
+  if (state.lost?.values !== values) state.lost = null;
+  for (;;) {
+    const sentAt = Date.now();
+    body.set("ms_since_lost_try", state.lost ? Math.max(sentAt - state.lost.sentAt, 0) : "");
+    try {
+      return await (await call(form.getAttribute("action"), { method: "POST", body })).json();
+    } catch (error) {
+      if (!(error instanceof Refusal)) state.lost ??= { values, sentAt };
+      if (error.answer?.error !== "unconfirmed") throw error;
+      if (!(await agreed(error.message, error.answer.verb ?? "Go on", error.answer.details))) return null;
+      if (error.answer.repeats) state.lost = null;
+      else body.set("confirmed", "yes");
+    }
   }
 }
 
 function showRefusal(form, error) {
   const advice = error instanceof Refusal ? "" : "\nThis may have been done already. Send it again from this page to be sure.";
   say(refusalIn(form), error.message + advice);
+  addDetails(refusalIn(form), error.answer?.details);
   // The person has now seen what someone else saved, so sending the form again replaces that.
   markSaved(form, Object.entries(error.answer?.saved ?? {}));
   form.elements.namedItem(error.answer?.field ?? "")?.focus?.();
