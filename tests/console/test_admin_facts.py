@@ -17,7 +17,7 @@ def test_a_persons_credits_are_their_own_whoever_looks_with_their_pools_budget(s
     alice, bob = shared.alice, shared.bob
     alice("project", "add", "atlas")
     alice("limits", "set", "--project", "atlas", "monthly_credits=100")
-    alice("pool", "set", "local", "price.gpu=36000", "budget=900")
+    alice("pool", "set", "local", "price.gpu=3600", "budget=900")
     bob("run", "--project", "atlas", "--gpus", 1, "--", "sleep", "0.1")
     left, pools = (bob.json("credits", *whose)["available"] for whose in (("--project", "atlas"), ("--pool", "local")))
     admin = ConsoleClient.of(alice)

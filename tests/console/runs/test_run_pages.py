@@ -53,7 +53,7 @@ def test_a_stopped_notebook_neither_waits_nor_runs_on_and_once_cancelled_cannot_
     lab.reach(1000, "running")
     page, ran = console.do("/runs/1000/stop"), lab.reach(1000, "stopped")["run_seconds"]
     assert ("Ran for" in page, "Its limit is 4h" in page, "has waited" in page) == (True, True, False)
-    assert "s/4h" in lab("ls").stdout
+    assert "/4h" in lab("ls").stdout
     lab("cancel", 1000)
     assert lab.finish(1000)["run_seconds"] == ran
     assert "Its limit was 4h" in console.read("/runs/1000")

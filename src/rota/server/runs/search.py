@@ -27,6 +27,7 @@ from rota.server.quotas.reports import Reports
 from rota.server.runs.explanations import Explanations
 
 DAYS_KEPT = 364
+_ARRAYS_KEPT = 5000  # ended arrays whose costs are cached
 _DAYS_AT_ONCE = 30  # read ahead in one step, which is the most that a page waits for
 
 Spending = list[dict[str | None, Usage]]
@@ -132,6 +133,8 @@ class Browsing:
         await self._store.journal.commit_if_possible()
         for array, charged in await history.charged_to_tasks(self._store.database, list(unknown), last_line):
             unknown[array] += charged
+        if len(known) > _ARRAYS_KEPT:
+            known.clear()
         known |= {(run.id, run.ended_at): unknown[run.id] for run in arrays if run.ended_at and run.id in unknown}
         return costs | unknown
 
