@@ -1,4 +1,4 @@
-"""A personal server on a machine that does not let people linger, and what its doctor's advice then achieves."""
+"""Personal servers on a machine that does not let people linger: what doctor advises, and root's at a shutdown."""
 
 from types import SimpleNamespace
 
@@ -9,6 +9,7 @@ from tests.support import guests
 pytestmark = [*guests.needed, pytest.mark.slow]
 
 ROTA = "/srv/venv/bin/rota"
+JOB = "/usr/bin/python3 -IS /srv/checkout/tests/machines/job.py /root 3"
 MACHINE = """
 mkdir -p /etc/systemd/logind.conf.d; printf '[Login]\\nKillUserProcesses=yes\\n' >/etc/systemd/logind.conf.d/test.conf
 systemctl mask --now polkit; systemctl reload systemd-logind
@@ -36,6 +37,10 @@ def seen(tmp_path_factory, checkout_disk):
             seen.doctor = doctor(guest)
             guest(ADMINS_PART)
             seen.doctor_afterwards = doctor(guest, f"systemctl --user daemon-reexec; {ROTA} server restart")
+        run = guest(f"{ROTA} submit -- {JOB}")
+        guest.until(f"grep started /root/{run}.log")
+        guest.reboot()
+        seen.roots_log = guest(f"cat /root/{run}.log").splitlines()
     return seen
 
 
@@ -51,3 +56,7 @@ def test_doctor_is_not_ok_and_names_the_way_out(seen):
 @pytest.mark.parametrize("name", ["Logout", "Shutdown", "Memory", "Processes", "CPUs"])
 def test_doctors_advice_makes_it_ok(seen, name):
     assert [checks[name]["status"] == "ok" for checks in (seen.doctor, seen.doctor_afterwards)] == [False, True]
+
+
+def test_at_shutdown_a_job_of_roots_own_server_gets_one_sigterm_and_time_to_save(seen):
+    assert seen.roots_log == ["started", "saved after SIGTERM, online"]
