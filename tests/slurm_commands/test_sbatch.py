@@ -88,6 +88,14 @@ def test_a_begin_time_is_kept_across_a_restart(lab):
     assert shown["estimated_start"]
 
 
+def test_rota_submit_reads_a_begin_time_by_the_submitters_clock(lab):
+    day = f"{time.gmtime().tm_year + 2}-01-02"
+    (lab.folder / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --begin={day}T09:00\ntrue\n")
+    lab("server", "start")
+    run = lab.submit("job.sh", env={"TZ": "JST-9"})
+    assert lab.show(run)["estimated_start"].startswith(f"{day}T00:00")
+
+
 def test_a_dependency_that_cannot_be_met_waits_unless_told_otherwise(lab):
     failing = submit(lab, "--hold", body="exit 1")
     waits, killed, runs = (

@@ -63,6 +63,8 @@ def submit(transport: Transport, path: str, body: Json | list[Json]) -> Any:
         return transport.post(path, sent if isinstance(body, list) else sent[0], repeatable=True)
 
     for job in jobs:
+        if job.get("script"):
+            job.setdefault("utc_offset", time.localtime().tm_gmtoff)  # for its #SBATCH --begin
         if job.get("ship") and "shipment" not in job:
             job["shipment"] = {"folder": job["folder"]}
     try:
