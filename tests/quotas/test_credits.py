@@ -226,3 +226,8 @@ def test_people_see_only_the_credits_that_they_share_in(shared):
     carol("credits", "--team", "vision", status=5)
     carol("credits", "--user", bob.name, status=5)
     bob("credits", "grant", "--team", "vision", 50, status=5)
+
+
+def test_a_submit_gives_the_price_exactly(lab):
+    lab("pool", "set", "local", "price.gpu=0.125")
+    assert "0.125 credits an hour" in lab("submit", "--gpus", 1, "--hold", "--", "true").stderr

@@ -76,5 +76,11 @@ def format_money(credits: float) -> str:  # noqa: A002
     return f"{credits:,.2f}" if abs(credits) >= 0.1 or not credits else f"{credits:.6f}".rstrip("0").ljust(4, "0")
 
 
+def format_price(millionths: int) -> str:
+    """Format a price exactly, and at least to the cent."""
+    text = f"{millionths / 1_000_000:,.6f}"
+    return text[:-4] + text[-4:].rstrip("0")
+
+
 def format_credits(millionths: int) -> str:
     return f"{format_money(millionths / 1_000_000)} credits"

@@ -7,7 +7,7 @@ from rota.model.errors import BadInput
 from rota.model.people import Principal
 from rota.model.pools import DEFAULT_POOL
 from rota.model.runs import Run
-from rota.model.words import format_credits, format_duration
+from rota.model.words import format_credits, format_duration, format_price
 from rota.server.core.core import Core
 from rota.server.features.notifications.service import Notifications
 from rota.server.pools.registry import Pools
@@ -75,7 +75,8 @@ def notes(core: Core, run: Run) -> list[str]:
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
         if core[Pools][grant.pool].engine.abilities.rents:
             most += ", and its launch and teardown on top"
-        notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
+        subject = "Each" if run.progress else "It"
+        notes.append(f"{subject} costs {grant.payer} {format_price(rate)} credits an hour{most}.")
         left = None if run.request.time else core[Ledger].available(grant.payer, run.submitted_at)
         if left is not None and left < cost(rate, grant.time or _LONG_RUN):
             lasts = format_duration(max(left, 0) * HOUR / rate, 2)

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from markupsafe import Markup, escape
 
 from rota.model.credits import CREDIT
-from rota.model.words import counted, format_duration, format_number, format_size, listed
+from rota.model.words import counted, format_duration, format_number, format_price, format_size, listed
 
 Moment = float | str  # seconds since 1970, or as the API writes it
 _STYLES = {"full": "%d %b %Y, %H:%M UTC", "time": "%H:%M", "seconds": "%H:%M:%S", "date": "%d %b %Y", "day": "%d %b"}
@@ -70,11 +70,6 @@ def money(credits: float) -> str:  # noqa: A002
     return "< 0.01" if 0 < credits < 0.005 else f"{credits:,.2f}"
 
 
-def price(millionths: int) -> str:
-    """Format a price exactly, and at least to the cent."""
-    return re.sub("0{1,4}$", "", f"{millionths / CREDIT:,.6f}")
-
-
 def sentence(text: str) -> Markup:
     """Escape a message, and show the commands between its backticks as code.
 
@@ -97,7 +92,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "listed": listed,
     "money": money,
     "number": format_number,
-    "price": price,
+    "price": format_price,
     "sentence": sentence,
     "size": lambda size: format_size(int(size)),
     "span": format_duration,  # exactly, as it would be typed
