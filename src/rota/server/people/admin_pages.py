@@ -11,6 +11,7 @@ from rota.server.core.permissions import passes
 from rota.server.http.console.forms import checked
 from rota.server.http.console.requests import PageRequest, Routes
 from rota.server.people.directory import Directory
+from rota.server.people.lost_access import LostAccess
 from rota.server.people.routes import NewProject, NewTeam, NewUser, TeamSettings, UserChange
 from rota.server.people.service import People
 from rota.server.people.sign_in.identities import Identities
@@ -52,7 +53,12 @@ async def change_person(request: PageRequest) -> Response:
     person = request.core[Directory].person(request.form["name"], past=True)
     if not (changed := request.form.changes(_person_fields(person))):
         return request.unchanged()
-    await request.core[People].change(request.principal, person.name, checked(UserChange, **_parsed(changed)).read())
+    change = checked(UserChange, **_parsed(changed)).read()
+    if change.teams is not None:
+        teams = [request.core[Directory].team(name).name for name in change.teams]
+        if warning := await request.core[LostAccess].warning_for_teams(person, teams):
+            request.confirm(warning, "Save and kill")
+    await request.core[People].change(request.principal, person.name, change)
     return request.done(f"{person.name} is changed.")
 
 

@@ -24,6 +24,7 @@ def install(core: Core) -> None:
     tokens, workspaces = core[Tokens], core[Workspaces]
     account_watch = core.add(AccountWatch(directory, live, tokens, audit))
     lost_access = LostAccess(core.store, live, core[Queue], core[Arrays], pools, directory, workspaces, core.hooks)
+    core.add(lost_access)
     core.add(
         People(directory, tokens, core[Runs], core[UserFiles], workspaces, lost_access, audit, core[Settings].shared)
     )

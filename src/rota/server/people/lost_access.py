@@ -7,8 +7,9 @@ period in which it could go on reading or deleting.
 import asyncio
 import os
 import signal
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 
@@ -19,6 +20,7 @@ from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket
 from rota.model.storage.mounts import Mount, MountKind
 from rota.model.storage.volumes import Volume
+from rota.model.words import listed
 from rota.server.core.hooks import Hooks
 from rota.server.core.live import LiveRuns
 from rota.server.core.store.store import Store
@@ -72,6 +74,29 @@ class LostAccess:
                     while self._live[run.id].attempt:
                         await self._live.changed(run.id)
 
+    async def warning_for_teams(self, person: Person, teams: Sequence[str]) -> str:
+        """Say which of a person's runs would be killed if they had only these teams. It is empty if none would."""
+        if not set(person.teams) - set(teams):
+            return ""
+        in_use = await asyncio.to_thread(_paths_in_use, {person.uid}) if person.uid else {}
+        after = replace(person, teams=tuple(teams))
+        return _warning([run for run in self._holders() if run.owner == person.id and self._loss(run, after, in_use)])
+
+    def warning_for_bucket(self, before: Bucket, after: Bucket) -> str:
+        """Say which runs would be killed by a change to a bucket. It is empty if none would."""
+
+        def loses(run: Run) -> bool:
+            buckets = (each for each in run.request.mounts if each.kind is MountKind.BUCKET)
+            mounts = [each for each in buckets if each.source.partition("/")[0] == before.name]
+            writes = not before.read_only and not all(each.read_only for each in mounts)
+            shut_out = not after.open_to(self._directory.people[run.owner])
+            return bool(mounts) and (shut_out or (after.read_only and writes))
+
+        return _warning(list(filter(loses, self._holders())))
+
+    def _holders(self) -> list[Run]:
+        return [self._live[run_id] for run_id in self._queue.holders]
+
     async def _cancel_runs(self) -> list[Run]:
         async with self._one_at_a_time:
             left, self._left_a_team = self._left_a_team, set()
@@ -83,8 +108,8 @@ class LostAccess:
 
     def _cancel(self, in_use: Mapping[tuple[int | None, int], set[str]]) -> list[Run]:
         """Cancel the runs that have lost access, and return them with those that were already cancelled for it."""
-        holders = [self._live[run_id] for run_id in self._queue.holders]
-        lost = [(run, why) for run in holders if (why := self._loss(run, in_use))]
+        people = self._directory.people
+        lost = [(run, why) for run in self._holders() if (why := self._loss(run, people[run.owner], in_use))]
         for run, why in lost:
             if (attempt := self._live[run.id].attempt) and not (attempt.stop and attempt.stop.state.ended):
                 stopping.cancel(self._live, self._arrays, self._live[run.id], f"Stopped, because {why}.")
@@ -98,9 +123,9 @@ class LostAccess:
 
         await asyncio.gather(*map(kill, runs))
 
-    def _loss(self, run: Run, in_use: Mapping[tuple[int | None, int], set[str]]) -> str | None:
+    def _loss(self, run: Run, person: Person, in_use: Mapping[tuple[int | None, int], set[str]]) -> str | None:
         """Return a clause that says what access the run's owner has lost, or None."""
-        person, request = self._directory.people[run.owner], run.request
+        request = run.request
         if run.slurm_job or not run.attempt:
             return None
         if person.membership is Membership.DELETED:
@@ -135,6 +160,11 @@ class LostAccess:
     def _on_person(self, before: Person | None, person: Person) -> None:
         if before and before.active and set(before.teams) - set(person.teams if person.active else ()):
             self._left_a_team.add(person.id)
+
+
+def _warning(runs: Sequence[Run]) -> str:
+    names = listed((f"{run.request.name} ({run.label})" for run in runs), 10) if runs else ""
+    return names and f"This at once kills the running work that would lose access: {names}."
 
 
 def _paths_in_use(uids: Collection[int]) -> dict[tuple[int | None, int], set[str]]:

@@ -23,6 +23,7 @@ from rota.server.features.workspaces.service import Workspaces
 from rota.server.http.console.forms import Fields, checked
 from rota.server.http.console.rendering import is_refresh
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.people.lost_access import LostAccess
 from rota.server.pools.registry import Pools
 from rota.wire.storage import StorageView
 
@@ -115,8 +116,11 @@ async def change_bucket(request: PageRequest) -> Response:
     require_admin(request.principal, "change buckets")
     form, old = request.form, request.core[Buckets][request.form["name"]]
     bucket, credentials = _read_bucket(form, _bucket_fields(old) | form.changes(_bucket_fields(old)))
+    kills = request.core[LostAccess].warning_for_bucket(old, bucket)
     if (old.teams or old.users) and not (bucket.teams or bucket.users):
-        request.confirm(f"With no teams or people, bucket {old.name} is open to everyone.", "Open it")
+        request.confirm(f"With no teams or people, bucket {old.name} is open to everyone. {kills}".strip(), "Open it")
+    elif kills:
+        request.confirm(kills, "Save and kill")
     check = bool(credentials or bucket.location != old.location) and not form["untried"]
     await request.core[Buckets].change(request.principal, bucket, credentials, check)
     return request.done(f"Bucket {old.name} is changed.")
