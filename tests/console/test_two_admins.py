@@ -58,6 +58,17 @@ def test_a_collision_is_refused_with_both_values_and_sending_it_again_decides_it
     assert vision(one_lab)["weight"] == 3
 
 
+def test_an_untouched_scale_form_does_not_undo_someone_elses_scaling(page, one_lab):
+    manifest = "{name: chat, version: v1, type: service, service: {run: sleep 1000, replicas: 1}}"
+    one_lab("apply", "-f", "-", stdin=manifest)
+    page.goto("/services")
+    page.get_by_role("button", name="Scale chat").click()
+    one_lab("service", "scale", "chat", 0)
+    save(page, "Nothing was changed", "Scale")
+    page.get_by_role("button", name="Scale chat").click()
+    expect(page.get_by_role("dialog").get_by_label("Replicas")).to_have_value("0")
+
+
 def test_scheduling_saves_only_what_was_changed(page, one_lab):
     page.goto("/admin/scheduling")
     page.get_by_label("Priority of vision").fill("4")

@@ -33,8 +33,11 @@ async def open_service(request: PageRequest) -> Response:
 
 @routes.post("/services/scale")
 async def scale(request: PageRequest) -> Response:
-    name, wanted = request.form["name"], checked(Scale, **request.form.given("replicas"))
-    await request.core[Services].scale(request.principal, name, wanted.replicas)
+    name, services = request.form["name"], request.core[Services]
+    if not (changed := request.form.changes({"replicas": services.find(request.principal, name).service.replicas})):
+        return request.unchanged()
+    wanted = checked(Scale, **changed)
+    await services.scale(request.principal, name, wanted.replicas)
     return request.done(f"{name} is scaled to {wanted.replicas}, until its manifest is next applied.")
 
 
