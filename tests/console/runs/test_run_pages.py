@@ -86,6 +86,7 @@ def test_the_failed_tasks_of_an_array_are_picked_out_and_requeued(lab, database_
     failed = [lab.show(f"{array}_{index}")["id"] for index in (4, 3, 1)]
     assert listed(console, f"/runs/{array}?show=failed") == failed
     assert listed(console, f"/runs?array={array}&show=failed") == failed
+    assert lab.show(failed[0])["reason"] in console.read(f"/runs/{array}?show=failed")
     assert "Failed (3)" in console.read(f"/runs/{array}")
     assert "on this page are 1,3,4" in console.read(f"/runs/{array}?show=failed")
     assert "Requeue failed tasks" in buttons(console, array)
