@@ -92,6 +92,7 @@ ROUTES = {
     "POST /v1/runs/{name}/cancel": Call(Needs.OWNER, "{waiting}"),
     "GET /v1/runs/{name}/artifacts": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/runs/{name}/artifact": Call(Needs.OWNER, "{shipped}", "path=made"),
+    "PUT /v1/artifacts/{name}": Call(Needs.OWNER, "{shipped}", "path=added&replace=true", body={}),
     "DELETE /v1/runs/{name}/artifacts": Call(Needs.OWNER, "{shipped}"),
     "GET /v1/storage": Call(Needs.OWNER, query="user={bob}"),
     "DELETE /v1/runs/{name}/logs": Call(Needs.OWNER, "{shipped}"),

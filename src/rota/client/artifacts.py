@@ -1,4 +1,4 @@
-"""Lists, fetches and removes artifacts: the files that a run left in its outputs folder."""
+"""Lists, fetches, adds and removes artifacts: the files that a run left in its outputs folder."""
 
 import os
 import posixpath
@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from rota.client.calls import history, run_path
-from rota.client.transport import Transport
+from rota.client.transport import Transport, Upload, segment
 from rota.model import words
-from rota.model.errors import NotFound, RotaError, quoted
+from rota.model.errors import BadInput, NotFound, RotaError, quoted
 from rota.model.storage.workspaces import artifact_parts
 
 if TYPE_CHECKING:
@@ -91,6 +91,18 @@ def fetch(transport: Transport, run: str, name: str, folder: str) -> str:
         with suppress(OSError):
             os.unlink(partial)
     return path
+
+
+def add(transport: Transport, run: str, file: str, name: str, replace: bool) -> None:
+    """Upload a file into a run's outputs, at the path `name`."""
+    if not os.path.isfile(file):
+        raise BadInput(f"{quoted(file)} is not a file.")
+    query = {"path": quote(name, errors="surrogateescape"), "replace": replace}
+    try:
+        with open(file, "rb") as content:
+            transport.call("PUT", f"/artifacts/{segment(run)}", Upload(content, lambda *_: None), query, replace)
+    except OSError as error:
+        raise BadInput(f"{quoted(file)} cannot be read: {error.strerror}.") from None
 
 
 def remove(transport: Transport, run: str) -> list[str]:

@@ -229,6 +229,12 @@ class Client:
         finally:
             transport.close()
 
+    def add_artifact(
+        self, run: RunId, file: str | os.PathLike[str], name: str | None = None, *, replace: bool = False
+    ) -> None:
+        """Upload a file into a run's outputs. `name` is its path there, by default the file's own name."""
+        artifacts.add(self._transport, _id(run), os.fspath(file), name or os.path.basename(file), replace)
+
     def remove_artifacts(self, run: RunId) -> list[str]:
         """Remove an ended run's or an array's outputs, without asking. Return a sentence on each part that stays."""
         return artifacts.remove(self._transport, _id(run))

@@ -1,7 +1,7 @@
 """Runs' outputs folders on the server's disk: written there, or copied from nodes that end with their attempts."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from rota.model.storage.workspaces import Artifact
 from rota.node.pods.artifacts import ARCHIVE, LEFT_OUT
 from rota.node.spool import Spool
 from rota.storage import removals
-from rota.storage.artifacts import Artifacts
+from rota.storage.artifacts import Artifacts, write_file
 
 
 class CopiedArtifacts(BaseStorage):
@@ -27,6 +27,15 @@ class CopiedArtifacts(BaseStorage):
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         return self._artifacts.read(run, account.uid, name)
+
+    async def write_artifact(
+        self, run: int, account: Account, name: str, size: int, chunks: AsyncIterator[bytes]
+    ) -> None:
+        await write_file(self._outputs_folder(run, account), name, size, chunks)
+
+    def _outputs_folder(self, run: int, account: Account) -> Path:
+        """Return the folder in which the server keeps a run's outputs, and make it if need be."""
+        return self._artifacts.make_copy(run, account.uid)
 
     async def remove_artifacts(self, run: int, account: Account) -> str:
         await discard_artifacts(self._artifacts, run, account.uid)

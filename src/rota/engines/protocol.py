@@ -4,7 +4,7 @@ tests/engines/test_contract.py holds every engine to this.
 """
 
 import socket
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
@@ -218,6 +218,11 @@ class Storage(Protocol):
 
     def read_artifact(self, run: int, account: Account, name: str) -> AsyncGenerator[bytes, None]:
         """Yield the contents of a file in a run's outputs. Raises OSError if there is no such file."""
+
+    async def write_artifact(
+        self, run: int, account: Account, name: str, size: int, chunks: AsyncIterator[bytes]
+    ) -> None:
+        """Write a file atomically in a run's outputs, and make its folders. Raises OSError."""
 
     async def remove_artifacts(self, run: int, account: Account) -> str:
         """Remove an ended run's outputs folder, which may be gone already. Return a sentence on any part that stays."""

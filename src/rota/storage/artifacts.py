@@ -14,8 +14,8 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import AsyncGenerator, Generator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +27,7 @@ from rota.model.people import Account
 from rota.model.storage.workspaces import NOT_A_FILE, Artifact, artifact_parts
 from rota.storage import shared_folders
 from rota.storage.removals import intended_name, make_closed, move_aside, move_back, moved_to
+from rota.storage.space import require_room, while_there_is_room
 from rota.storage.walking import LONGEST_PATH, open_below, walk
 
 _PAGE = 1000  # files
@@ -43,6 +44,12 @@ class Artifacts:
             os.chown(folder, account.uid, account.gid)
         return folder
 
+    def make_copy(self, run: int, uid: int) -> Path:
+        """Make the folder for the outputs that a run on another machine sends."""
+        make_closed(shared_folders.make_traversable(self._top) / "copies")
+        (folder := self._copied(run, uid)).mkdir(parents=True, exist_ok=True)
+        return folder
+
     def drop_if_empty(self, run: int, uid: int) -> None:
         with suppress(OSError):
             self._written(run, uid).rmdir()
@@ -54,8 +61,7 @@ class Artifacts:
                 for tar, member in members(packed):
                     tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header in memory
                     if member.isreg() or member.isfifo():
-                        path = self._copied(run, uid).joinpath(*artifact_parts(member.name))
-                        make_closed(shared_folders.make_traversable(self._top) / "copies")
+                        path = self.make_copy(run, uid).joinpath(*artifact_parts(member.name))
                         path.parent.mkdir(parents=True, exist_ok=True)
                         (draft := archive.with_suffix(".file")).unlink(missing_ok=True)
                         if contents := tar.extractfile(member):
@@ -125,6 +131,50 @@ class Artifacts:
 
     def _copied(self, run: int, uid: int) -> Path:
         return self._top / "copies" / str(uid) / str(run)
+
+
+async def write_file(top: Path, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+    """Write a file atomically below an outputs folder, for the folder's owner. It follows no link. Raises OSError."""
+    *folders, last = artifact_parts(name)
+    await require_room(top, size)
+    about, draft = await asyncio.to_thread(top.stat), f".rota-{os.urandom(8).hex()}"
+    folder = _make_below(top, folders, about)
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder), "wb") as file:
+            _give(file.fileno(), about)
+            async for chunk in while_there_is_room(top, size, chunks):
+                await asyncio.to_thread(file.write, chunk)
+            file.flush()
+            await asyncio.to_thread(os.fsync, file.fileno())
+        os.replace(draft, last, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=folder)
+        os.close(folder)
+
+
+def _make_below(top: Path, parts: list[str], owner: os.stat_result) -> int:
+    """Open a folder below `top`, and make any part of its path that is missing. It follows no link."""
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    fd = os.open(top, flags)
+    with ExitStack() as opened:
+        opened.callback(os.close, fd)
+        for part in parts:
+            is_new = False
+            with suppress(FileExistsError):
+                os.mkdir(part, 0o755, dir_fd=fd)
+                is_new = True
+            opened.callback(os.close, fd := os.open(part, flags, dir_fd=fd))
+            if is_new and os.fstat(fd).st_uid == os.geteuid() and not os.listdir(fd):  # the run may have swapped it
+                _give(fd, owner)
+            if os.fstat(fd).st_uid != owner.st_uid:
+                raise PermissionError(errno.EACCES, f"{part} is another user's folder")
+        return os.dup(fd)
+
+
+def _give(fd: int, owner: os.stat_result) -> None:
+    if os.geteuid() == 0:
+        os.fchown(fd, owner.st_uid, owner.st_gid)
 
 
 def _move_runs(source: Path, destination: Path) -> None:

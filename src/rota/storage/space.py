@@ -1,13 +1,19 @@
 """How much of a filesystem is free, and how much of that is kept from runs."""
 
+import asyncio
 import os
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from rota.model.errors import BadInput, Refused
 from rota.model.sizes import RESERVE
 from rota.model.units import GIB, MIB
 from rota.model.words import counted, format_size
+
+_CHECK_EVERY = 8 << 20
 
 
 class Resource(StrEnum):
@@ -51,6 +57,27 @@ def room(path: Path | str) -> int:
     above_warnings = free - kept * 15 // 8
     for_runs = min(max(total - 512 * MIB, 0) // 8, 8 * kept)
     return max(above_warnings - for_runs, min(above_warnings, kept // 16), 0)
+
+
+async def require_room(path: Path | str, size: int) -> None:
+    """Refuse an upload that would use the disk's margin. The disk guard can stop only runs."""
+    with suppress(OSError):  # the folder has yet to be made, or is closed to the server
+        if size > (left := await asyncio.to_thread(room, path)):
+            raise Refused(
+                f"The file needs {format_size(size)} more, and its disk has {format_size(left)} to give.\n"
+                "Free some with `rota files remove`, or put it in a bucket."
+            )
+
+
+async def while_there_is_room(path: Path | str, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Pass on at most `size` bytes of an upload, and keep checking the free space, which other uploads may take."""
+    checked = left = size
+    async for chunk in chunks:
+        if (left := left - len(chunk)) < 0:
+            raise BadInput("The file is longer than its Content-Length.")
+        if checked - left > _CHECK_EVERY:
+            await require_room(path, checked := left)
+        yield chunk
 
 
 def room_for_runs(path: Path | str) -> int:

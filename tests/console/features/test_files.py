@@ -82,6 +82,41 @@ def test_an_upload_does_not_replace_a_file_that_has_appeared_since_it_asked(one_
     assert kept.read_text() == "theirs"
 
 
+def test_a_file_is_uploaded_into_a_runs_outputs_and_the_page_shows_what_others_add(browser, one_lab):
+    one_lab.finish(run := one_lab.submit("--", "true"))
+    with signed_in(browser, link_for(one_lab)) as page:
+        page.goto(f"/runs/{run}")
+        page.get_by_role("link", name="Browse all").click()
+        upload(page, {"ü 100%25.md": b"first"})
+        expect(page.get_by_text("Uploaded 1 file.")).to_be_visible()
+        upload(page, {"ü 100%25.md": b"second"})
+        page.get_by_role("button", name="Replace").click()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        expect(page.get_by_role("cell", name="6B")).to_be_visible()
+        assert download(page, "ü 100%25.md") == b"second"
+        (one_lab.folder / "later").write_bytes(large := os.urandom(20 << 20))
+        one_lab("artifacts", "add", run, "later")
+        assert download(page, "later") == large
+
+
+def test_an_added_output_is_its_owners_and_neither_replaces_unasked_nor_follows_a_link(shared):
+    bob, outside = shared.bob, shared.folder
+    bob.finish(run := bob.submit("--", "sh", "-c", f"ln -s {outside} $ROTA_OUTPUTS/link; echo $ROTA_OUTPUTS"))
+    (bob.folder / "notes").write_text("mine")
+    assert bob.json("artifacts", "add", run, "notes", "--to", "a/b") == ["a/b/notes"]
+    top = Path(bob.logs(run).strip())
+    assert {path.stat().st_uid for path in (top / "a", top / "a/b", top / "a/b/notes")} == {bob.user.pw_uid}
+    (bob.folder / "notes").write_text("other")
+    for folder, words in {"a/b": "Add --replace", "link": "cannot be written", "..": "not an artifact's name"}.items():
+        assert words in bob("artifacts", "add", run, "notes", "--to", folder, status=None).stderr
+    assert ((top / "a/b/notes").read_text(), (outside / "notes").exists()) == ("mine", False)
+
+
+def test_a_run_that_never_started_is_offered_no_upload(one_lab):
+    run = one_lab.submit("--hold", "--", "true")
+    assert "Upload" not in ConsoleClient.of(one_lab).read(f"/runs/{run}/outputs")
+
+
 def test_every_one_of_many_outputs_is_reached_whatever_its_name(one_lab):
     make = r"cd $ROTA_OUTPUTS; mkdir -p many/deep; cd many; touch $(seq 450) deep/x; printf odd > $(printf '\377')"
     one_lab.finish(run := one_lab.submit("--", "sh", "-c", f"{make}; ln -s /etc link"))

@@ -30,6 +30,9 @@ def test_a_volume_and_outputs_are_folders_on_the_cluster_that_outlast_attempts_a
         "checkpoint": b"0\n1\n",
         "model": bytes(2_500_000),
     }
+    alice("artifacts", "add", run, "got/model", "--to", "copies/a")
+    alice("artifacts", run, "copies", "--to", "got")
+    assert (alice.folder / "got/copies/a/model").read_bytes() == bytes(2_500_000)
     spent = alice.finish(alice.submit("--pool=hpc", "--memory=100M", "--", "sh", "-c", "touch $ROTA_OUTPUTS/a"))["id"]
     (made,) = Path(alice.user.pw_dir).glob(f".rota/*/outputs/{spent}/a")
     alice("artifacts", "remove", spent, "--yes")

@@ -42,6 +42,7 @@ SECTIONS = {
         },
         "commands.runs.artifacts": {
             "artifacts": "List or fetch what a run left in its outputs folder",
+            "artifacts add": "Upload files into a run's outputs folder",
             "artifacts remove": "Remove the outputs of runs that have ended",
         },
         "commands.runs.fetch": {"fetch": "Bring the outputs of a run that was shipped from this machine"},

@@ -136,6 +136,9 @@ class LocalStorage(CopiedArtifacts):
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         await self.volumes.remove(volume)
 
+    def _outputs_folder(self, run: int, account: Account) -> Path:
+        return self._artifacts.make(run, account)
+
     def _started(self, attempt: AttemptId, uid: int, at: float, outputs: list[str], shared: list[str]) -> Started:
         """Return the message that tells the disk guard where an attempt writes."""
         own = [

@@ -5,11 +5,14 @@ hold stays on the cluster.
 """
 
 import errno
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import os
+from base64 import b64encode
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rota.engines.base import BaseStorage
-from rota.engines.protocol import Rejected
+from rota.engines.protocol import Rejected, Unreachable
 from rota.engines.remote.mirrors import Mirror
 from rota.engines.slurm.cluster import SlurmCommands
 from rota.engines.slurm.spools import shipped_folder
@@ -65,6 +68,23 @@ class SlurmStorage(BaseStorage):
             yield piece.data
             if not piece.data or (offset := offset + len(piece.data)) >= piece.size:
                 return
+
+    async def write_artifact(
+        self, run: int, account: Account, name: str, size: int, chunks: AsyncIterator[bytes]
+    ) -> None:
+        cluster, offset = await self._cluster_of(account), 0
+        path = "/".join([cluster.outputs(run), *artifact_parts(name)])
+        drafts = f"{cluster.outputs(run)}.upload-{os.urandom(8).hex()}"
+        try:
+            await cluster.connection.put({(draft := f"{drafts}/file"): b""}, [drafts])
+            async for chunk in chunks:
+                content = b64encode(chunk).decode()
+                await cluster.connection.call(None, "write", path=draft, offset=offset, content=content)
+                offset += len(chunk)
+            await cluster.connection.call(None, "rename", source=draft, path=path)
+        finally:
+            with suppress(Unreachable, Rejected):
+                await _remove(cluster, drafts)
 
     async def remove_artifacts(self, run: int, account: Account) -> str:
         cluster = await self._cluster_of(account)

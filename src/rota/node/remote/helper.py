@@ -116,6 +116,12 @@ def read(path: str, offset: int, most: int) -> dict[str, object] | None:
         return None
 
 
+def rename(source: str, path: str) -> None:
+    """Move a file in place of any at `path`, and make the folders above that."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.replace(source, path)
+
+
 def link(target: str, path: str) -> None:
     with suppress(FileExistsError):
         os.symlink(target, path)
@@ -254,6 +260,7 @@ _OPS: list[Callable[..., object]] = [
     put,
     write,
     read,
+    rename,
     link,
     keep,
     claim,

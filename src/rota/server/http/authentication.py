@@ -30,7 +30,7 @@ UNIX_PEER = "unix"  # the "host" of a client on the Unix socket, whose "port" is
 ABORT = "rota.abort"  # scope key: a function that drops the connection at once
 ANSWERED = "rota.answered"  # scope key: the reply is complete, so the connection may be carrying another call
 # The size limits of bodies that are streamed.
-_STREAMED = {"/v1/parcels/": MAX_ARCHIVE, "/v1/files/": MAX_FILE, "/uploads/": MAX_FILE}
+_STREAMED = {"/v1/parcels/": MAX_ARCHIVE, "/v1/files/": MAX_FILE, "/v1/artifacts/": MAX_FILE, "/uploads/": MAX_FILE}
 _API = ("/v1/", "/openapi.json", "/metrics", "/healthz")  # on the port, every other path is the console's
 
 

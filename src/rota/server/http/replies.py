@@ -1,7 +1,7 @@
 """What routes build their replies with: response classes, and the JSON forms of times and amounts."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -11,9 +11,11 @@ from urllib.parse import quote
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from rota.model.credits import CREDIT
+from rota.model.errors import BadInput
 from rota.model.units import CORE
 
 BYTES: dict[str, Any] = {"content": {"application/octet-stream": {}}}  # a binary body, as OpenAPI describes it
@@ -78,3 +80,16 @@ def money(millionths: int) -> float:
 
 def cores(millicpus: int) -> float:
     return millicpus / CORE if millicpus % CORE else millicpus // CORE
+
+
+def uploaded(request: Request) -> tuple[int, AsyncIterator[bytes]]:
+    """Return the size of a request's body, and its pieces as they arrive."""
+
+    async def pieces() -> AsyncIterator[bytes]:
+        try:
+            async for piece in request.stream():
+                yield piece
+        except ClientDisconnect:
+            raise BadInput("The file was cut short.") from None
+
+    return int(request.headers.get("content-length", 0)), pieces()

@@ -7,7 +7,7 @@ from typing import Any
 from rota.cli.output import local_time, note, plain, print_json, print_listing
 from rota.cli.parsing import Parser
 from rota.cli.prompts import confirm_removal
-from rota.client.artifacts import chosen, fetch, remove
+from rota.client.artifacts import add, chosen, fetch, remove
 from rota.client.calls import run_path
 from rota.client.transport import Transport
 from rota.model.errors import NotFound, quoted
@@ -40,6 +40,23 @@ def artifacts(parser: Parser) -> None:
         note(plain(sentence))
     if args.names and not found:
         raise NotFound(f"Run {args.id} has no artifact {quoted(args.names[0])} that can be fetched.")
+
+
+def artifacts_add(parser: Parser) -> None:
+    parser.epilog = "The run must have started, and may have ended."
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("files", metavar="FILE", nargs="+")
+    parser.add_argument("--to", metavar="FOLDER", default="", help="a folder in its outputs, which is made if need be")
+    parser.flag("--replace", help="write over files of the same names")
+    parser.json_flag()
+    args, transport = parser.parse_mixed(), Transport()
+    names = [posixpath.normpath(posixpath.join(args.to, os.path.basename(file))) for file in args.files]
+    for file, name in zip(args.files, names, strict=True):
+        add(transport, args.id, file, name, args.replace)
+        if not args.json:
+            print(plain(name), flush=True)
+    if args.json:
+        print_json(names)
 
 
 def artifacts_remove(parser: Parser) -> None:

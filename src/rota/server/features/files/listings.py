@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from rota.model.errors import BadInput, quoted
 from rota.model.storage.files import Entry
 from rota.model.storage.workspaces import Artifact
 
@@ -47,6 +48,8 @@ async def entries_among(pages: AsyncGenerator[list[Artifact], None], folder: str
     async with aclosing(pages):
         async for page in pages:
             for artifact in page:
+                if artifact.name == folder:
+                    raise BadInput(f"{quoted(folder)} is a file, and not a folder.")
                 name, below, _ = artifact.name.removeprefix(f"{folder}/").partition("/")
                 if not below:
                     yield Entry(name, artifact.size, artifact.modified, artifact.left_out)

@@ -14,21 +14,38 @@ from rota.model.storage.files import Entry, FileStore
 from rota.model.words import counted, listed
 from rota.server.core.permissions import passes
 from rota.server.features.files.listings import entries_among, page_of
-from rota.server.features.files.routes import read_file, receive_file
-from rota.server.features.files.service import Files
+from rota.server.features.files.routes import read_file
+from rota.server.features.files.service import Files, Folder
 from rota.server.http.console.forms import bad_field
 from rota.server.http.console.requests import PageRequest, Routes
-from rota.server.http.replies import Json, file_timestamp
+from rota.server.http.replies import Json, file_timestamp, uploaded
+from rota.server.runs.arrays import Arrays
 from rota.server.runs.output.artifacts import Artifacts
 
 routes = Routes()
 
+_REFRESH, _BUCKET_REFRESH = 10, 60  # seconds; a bucket's provider charges for each listing
+
 
 @routes.get("/runs/{name}/outputs")
 async def outputs(request: PageRequest) -> Response:
-    folder = _path(request).strip("/")
-    pages = await request.core[Artifacts].pages(request.principal, RunRef.parse(request.name), folder)
-    return await _browser(request, "outputs.html", folder, entries_among(pages, folder))
+    entries, run = await _outputs(request), request.core[Arrays].find(RunRef.parse(request.name))
+    writable = passes(request.core[Artifacts].require_writable, run)
+    return await _browser(
+        request, "outputs.html", _path(request).strip("/"), entries, uploads=writable, refresh_seconds=_REFRESH
+    )
+
+
+@routes.post("/runs/{name}/outputs/existing")
+async def existing_outputs(request: PageRequest) -> Response:
+    return await _existing(request, await _outputs(request))
+
+
+@routes.put("/uploads/runs/{name}")
+async def upload_output(request: PageRequest) -> Response:
+    ref, path = RunRef.parse(request.name), f"{_path(request).strip('/')}/{request.query.exact('file')}".lstrip("/")
+    await request.core[Artifacts].add(request.principal, ref, path, *uploaded(request.http), "replace" in request.query)
+    return _arrived(request)
 
 
 @routes.get("/files/{name}")
@@ -41,6 +58,8 @@ async def files(request: PageRequest) -> Response:
         _entries(store, folder),
         is_workspace=request.name in OWN_STORES,
         writable=not store.read_only,
+        uploads=not store.read_only,
+        refresh_seconds=_REFRESH if isinstance(store, Folder) else _BUCKET_REFRESH,
     )
 
 
@@ -51,24 +70,19 @@ async def download(request: PageRequest) -> Response:
 
 @routes.post("/files/{name}/existing")
 async def existing(request: PageRequest) -> Response:
-    """Say which of the files that are about to be uploaded are in the folder already, and what to ask about them."""
-    chosen = set(request.form.every("file"))
-    async with aclosing((await _store(request)).entries(_path(request), recursive=False)) as entries:
-        found = [entry.path async for entry in entries if entry.path in chosen]
-    return Json({"names": found, "question": f"This replaces {listed(found)}, which cannot be undone."})
+    return await _existing(request, (await _store(request)).entries(_path(request), recursive=False))
 
 
 @routes.put("/uploads/{name}")
 async def upload(request: PageRequest) -> Response:
-    """Write one file into a folder. `count` says how many have been sent with it, for the notice."""
     store, name = await _store(request), request.query.exact("file")
     path = f"{_path(request)}/{name}"
     if "replace" not in request.query:
         with suppress(NotFound):
             await store.stat(path)
             raise Refused(f"{quoted(name)} is there already. Upload it again to replace it.")
-    await receive_file(store, path, request.http)
-    return request.done(f"Uploaded {counted(request.query.count('count') or 1, 'file')}.")
+    await store.write(path, *uploaded(request.http))
+    return _arrived(request)
 
 
 @routes.post("/files/{name}/folder")
@@ -83,6 +97,25 @@ async def make_folder(request: PageRequest) -> Response:
 async def remove(request: PageRequest) -> Response:
     await (await _store(request)).remove(_path(request), recursive="recursive" in request.form)
     return request.done(f"{_path(request)} is removed.")
+
+
+async def _existing(request: PageRequest, entries: AsyncGenerator[Entry, None]) -> Response:
+    """Say which of the files that are about to be uploaded are in the folder already, and what to ask about them."""
+    chosen = set(request.form.every("file"))
+    async with aclosing(entries):
+        found = [entry.path async for entry in entries if entry.path in chosen]
+    return Json({"names": found, "question": f"This replaces {listed(found)}, which cannot be undone."})
+
+
+def _arrived(request: PageRequest) -> Response:
+    """Finish the upload of one file. `count` says how many have been sent with it."""
+    return request.done(f"Uploaded {counted(request.query.count('count') or 1, 'file')}.")
+
+
+async def _outputs(request: PageRequest) -> AsyncGenerator[Entry, None]:
+    folder = _path(request).strip("/")
+    pages = await request.core[Artifacts].pages(request.principal, RunRef.parse(request.name), folder)
+    return entries_among(pages, folder)
 
 
 def _path(request: PageRequest) -> str:

@@ -6,13 +6,12 @@ from contextlib import aclosing
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
-from starlette.requests import ClientDisconnect
 
 from rota.model.errors import BadInput, quoted
 from rota.model.storage.files import Entry, FileStore
 from rota.server.features.files.service import Files
 from rota.server.http.context import Call
-from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp
+from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp, uploaded
 from rota.server.http.routing import api_router
 from rota.wire.storage import EntryView
 
@@ -68,15 +67,7 @@ async def write_file(store: Store, path: StorePath, request: Request) -> None:
     """Write a file. A path that ends in / creates a folder."""
     if path.endswith("/"):
         return await store.make_folder(path)
-    return await receive_file(store, path, request)
-
-
-async def receive_file(store: FileStore, path: str, request: Request) -> None:
-    """Write a request's body to a file, as it arrives."""
-    try:
-        await store.write(path, int(request.headers.get("content-length", 0)), request.stream())
-    except ClientDisconnect:
-        raise BadInput("The file was cut short.") from None
+    return await store.write(path, *uploaded(request))
 
 
 @router.delete("/files/{name}", status_code=204)

@@ -8,25 +8,22 @@ import json
 import os
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
-from rota.model.errors import BY_CODE, BadInput, Refused, RotaError, Unavailable
+from rota.model.errors import BY_CODE, Refused, RotaError, Unavailable
 from rota.model.people import Account, Person
 from rota.model.storage.buckets import OWN_STORES, inner_path
 from rota.model.storage.files import Entry, FileStore
 from rota.model.storage.mounts import MountKind
-from rota.model.words import format_size
 from rota.server.core.permissions import require_member
 from rota.server.core.programs import CHUNK, Streams, feed, running
 from rota.server.features.buckets.service import Buckets
 from rota.server.features.workspaces.service import Workspaces
 from rota.server.people.accounts import own_account
 from rota.server.people.directory import Directory
-from rota.storage.space import room
-
-_CHECK_EVERY = 8 << 20
+from rota.storage.space import require_room, while_there_is_room
 
 
 class Folder:
@@ -53,9 +50,9 @@ class Folder:
                 yield data
 
     async def write(self, path: str, size: int, chunks: AsyncIterator[bytes]) -> None:
-        await self._require_space(size)
+        await require_room(self._top, size)
         async with self._run("write", path, size=size) as streams:
-            await feed(streams, self._while_there_is_space(size, chunks))
+            await feed(streams, while_there_is_room(self._top, size, chunks))
 
     async def make_folder(self, path: str) -> None:
         async with self._run("make_folder", path):
@@ -64,25 +61,6 @@ class Folder:
     async def remove(self, path: str, recursive: bool) -> None:
         async with self._run("remove", path, recursive=recursive):
             pass
-
-    async def _require_space(self, size: int) -> None:
-        """Refuse an upload that would use the disk's margin. The disk guard can stop only runs."""
-        with suppress(OSError):  # the folder has yet to be made, or is closed to the server
-            if size > (left := await asyncio.to_thread(room, self._top)):
-                raise Refused(
-                    f"The file needs {format_size(size)} more, and the workspace's disk has {format_size(left)} to "
-                    "give.\nFree some with `rota files remove`, or put it in a bucket."
-                )
-
-    async def _while_there_is_space(self, size: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Pass on at most `size` bytes, and keep checking the free space, which other uploads may take."""
-        checked = left = size
-        async for chunk in chunks:
-            if (left := left - len(chunk)) < 0:
-                raise BadInput("The file is longer than its Content-Length.")
-            if checked - left > _CHECK_EVERY:
-                await self._require_space(checked := left)
-            yield chunk
 
     def _run(self, op: str, path: str, **arguments: object) -> AbstractAsyncContextManager[Streams]:
         account = self._account

@@ -6,12 +6,12 @@ from contextlib import aclosing
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Query
+from fastapi import Query, Request
 
 from rota.model.requests import RunRef
 from rota.model.storage.workspaces import Artifact
 from rota.server.http.context import Call, RunName
-from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp
+from rota.server.http.replies import BYTES, Bytes, Json, file_timestamp, uploaded
 from rota.server.http.routing import api_router
 from rota.server.runs.output.artifacts import Artifacts
 from rota.wire.common import NoteView
@@ -47,6 +47,19 @@ async def artifact(
     """Download one file from a run's outputs folder."""
     wanted = unquote(path, errors="surrogateescape")
     return Bytes(await call.core[Artifacts].read(call.principal, RunRef.parse(name), wanted))
+
+
+@router.put("/artifacts/{name}", status_code=204, openapi_extra={"requestBody": BYTES})
+async def add_artifact(
+    call: Call,
+    name: RunName,
+    request: Request,
+    path: Annotated[str, Query(description="In the run's outputs, written as for `/artifact`.")],
+    replace: Annotated[bool, Query(description="Write over a file that has this path.")] = False,
+) -> None:
+    """Upload one file into the outputs folder of a run that has started."""
+    wanted = unquote(path, errors="surrogateescape")
+    await call.core[Artifacts].add(call.principal, RunRef.parse(name), wanted, *uploaded(request), replace)
 
 
 class _ArtifactList(Bytes):

@@ -1,6 +1,6 @@
-"""Lists, reads and removes artifacts: the files that runs have left in their outputs folders."""
+"""Lists, reads, adds and removes artifacts: the files that runs have left in their outputs folders."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 from rota.model.errors import NotFound, Refused, quoted
@@ -67,6 +67,35 @@ class Artifacts:
                     yield piece
 
         return whole()
+
+    async def add(
+        self, principal: Principal, ref: RunRef, name: str, size: int, chunks: AsyncIterator[bytes], replace: bool
+    ) -> None:
+        """Write a file in a run's outputs. One that has the name already stays, unless `replace` is set."""
+        artifact_parts(name)
+        run, account = await self._own(principal, ref, "add to")
+        self.require_writable(run)
+        async with aclosing(await self.pages(principal, ref, name)) as pages:
+            there: list[Artifact] = await anext(pages, [])
+        if there and there[0].name != name:
+            raise Refused(f"{quoted(name)} is a folder in the outputs of run {run.label}.")
+        if there and not replace:
+            raise Refused(f"Run {run.label} has {quoted(name)} already. Add --replace to write over it.")
+        try:
+            with asking(run.grant.pool):
+                await self._pools[run.grant.pool].engine.storage.write_artifact(run.id, account, name, size, chunks)
+        except OSError as error:
+            raise Refused(f"{quoted(name)} cannot be written: {error.strerror}.") from None
+        self._audit.note_on_run(principal, "artifacts add", run, {"name": quoted(name)})
+
+    def require_writable(self, run: Run) -> None:
+        """Refuse a run whose outputs have no place yet, or have none any more."""
+        if not run.attempts:
+            raise Refused(f"Run {run.label} has never started, so it has no outputs folder.")
+        if run.grant.pool not in self._pools:
+            raise Refused(f"Pool {run.grant.pool} has been removed, so nothing can be added to its runs' outputs.")
+        if not self._directory.people[run.owner].active:
+            raise Refused(f"{run.user} is no longer a user, so nothing can be added to their outputs.")
 
     async def remove(self, principal: Principal, ref: RunRef) -> str:
         """Remove an ended run's artifacts. Return a sentence on any part that stays."""

@@ -4,7 +4,6 @@
 import { call, pause, say, untilVisible } from "./calls.js";
 import { localise } from "./times.js";
 
-const EVERY = 3; // seconds
 const FIELDS = "input:not([type=hidden]), select, textarea";
 
 function isEdited(field) {
@@ -86,7 +85,8 @@ async function keepCurrent() {
   const pageError = document.getElementById("page-error");
   let [failed, took] = [false, 0];
   while (document.querySelector("main[data-live]")) {
-    await pause(Math.min(Math.max(EVERY, 3 * took), 30)); // a slow page, such as a search of all history, asks less often
+    const every = Number(document.querySelector("main").dataset.live); // seconds
+    await pause(Math.max(every, Math.min(3 * took, 30))); // a slow page, such as a search of all history, asks less often
     await untilVisible();
     const began = performance.now();
     try {
