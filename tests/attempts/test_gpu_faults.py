@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 
 from rota.engines.protocol import Abilities
+from rota.model.credits import CREDIT
+from rota.model.limits import Scope
 from rota.model.nodes import Inventory
 from rota.model.runs import Cause, Outcome
 from rota.model.states import State
@@ -47,6 +49,31 @@ def test_a_fault_is_forgotten_once_a_run_has_worked_there(world):
     assert world[third].state is State.FAILED
 
 
+def test_one_persons_finding_closes_a_node_to_nobody_else(world):
+    find_no_gpu(world, world.submit())
+    own, other = world.submit(), world.submit("ben")
+    assert (world[own].state, world[other].state) == (State.PENDING, State.RUNNING)
+    assert "the driver is gone" in world.core[Explanations].of(world[own]).reason
+
+
+def test_a_second_persons_finding_requeues_their_run_and_closes_the_node_to_everyone(world):
+    find_no_gpu(world, world.submit())
+    find_no_gpu(world, second := world.submit("ben"))
+    third = world.submit("cyd")
+    assert (world[second].state, world[third].state) == (State.PENDING, State.PENDING)
+    assert "the driver is gone" in world.core[Explanations].of(world[third]).reason
+
+
+def test_an_uncharged_machine_comes_out_of_its_pools_budget(world):
+    run = world.submit(pool=POOL)
+    report = world.engine.reports[world[run].attempt.id]
+    world.engine._report(replace(report, rate=60 * CREDIT, billed_from=time.time() - 10 * MINUTE))
+    world.wait(0)
+    find_no_gpu(world, run)
+    world.restart()
+    assert (world.balance(ANN)[2], round(world.balance(Scope("pool", POOL))[2])) == (0, 10)
+
+
 def test_a_run_that_blames_a_node_that_it_was_not_on_closes_none(world):
     find_no_gpu(world, world.submit(), "elsewhere")
     assert world[world.submit()].state is State.RUNNING
@@ -67,6 +94,12 @@ def test_a_run_waits_while_its_whole_partition_is_closed(world):
     waiting, other = world.submit(pool="old"), world.submit(pool="new")
     assert (world[waiting].state, world[other].state) == (State.PENDING, State.RUNNING)
     assert "the driver is gone" in world.core[Explanations].of(world[waiting]).reason
+
+
+def test_one_persons_finding_on_a_rented_machine_keeps_nobody_else_waiting(world):
+    world.engine.abilities = Abilities(places_work=True, rents=True)
+    find_no_gpu(world, world.submit(pool=POOL), "i-0123")
+    assert world[world.submit("ben", pool=POOL)].state is State.RUNNING
 
 
 def test_a_pool_that_rents_machines_starts_no_more_gpu_runs_for_a_while(world):

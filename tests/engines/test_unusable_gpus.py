@@ -60,6 +60,13 @@ def test_it_fails_unrun_and_uncharged_with_the_cause(lab, change, names, cause):
 
 @needs.root
 @machines.needed
+def test_a_job_runs_where_only_its_own_script_knows_the_folder_of_the_drivers_libraries(lab):
+    start_machine(lab, WORKING_CONTROL.format(mode=666))
+    assert lab("run", *SMALL, "--env", "LD_LIBRARY_PATH=", "--", "echo", "ran").stdout == "ran\n"
+
+
+@needs.root
+@machines.needed
 def test_a_broken_node_fails_one_run_and_keeps_the_rest_waiting_until_it_is_resumed(lab):
     driver = start_machine(lab, WORKING_CONTROL.format(mode=666))
     assert lab.finish(lab.submit(*SMALL, "--", "true"))["cost"] > 0

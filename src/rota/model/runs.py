@@ -123,6 +123,7 @@ class Attempt:
     vacated_at: float | None = None  # since when it has been vacant
     vacant_seconds: float = 0  # for which it was vacant before that
     boot: str = ""  # on the server's own machine: the id of the boot in which it was admitted
+    waived_rate: int = 0  # what `rate` was, if it is not charged because it could have used no GPU
 
     @property
     def charged_from(self) -> float | None:

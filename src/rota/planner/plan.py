@@ -177,7 +177,9 @@ class _PoolPass:
 
     def _lacks_working_gpus(self, ask: Ask) -> bool:
         """Return whether an engine that places work itself could only put this run on GPUs that are closed."""
-        return bool(self._pool_snapshot.gpu_error) or (self._has_closed_gpus and not self._capacity.could_hold(ask))
+        if self._pool_snapshot.gpu_error:
+            return True
+        return bool(self._has_closed_gpus or ask.gpu_fault) and not self._capacity.could_hold(ask)
 
     def _place_entitled(self, ask: Ask, entry: Entry) -> Wait | None:
         capacity, now, count = self._capacity, self._now, ask.shape.nodes

@@ -202,7 +202,9 @@ def _unusable(pool_snapshot: PoolSnapshot, ask: Ask) -> str:
             f"The GPU driver on the machines of pool {pool_snapshot.pool.name} is failing: {pool_snapshot.gpu_error}."
         )
     closed = [f"Node {node.name} is closed: {node.trouble}." for node in pool_snapshot.nodes if node.trouble]
-    if ask.avoid:
+    if ask.gpu_fault:
+        closed.insert(0, f"It waits to try again where its owner could use no GPU: {ask.gpu_fault}.")
+    elif ask.avoid:
         attached = any(scope.kind in ("writer", "reader") for scope in ask.scopes)
         bars = "Labels, taints or its volume's place" if attached else "Labels or taints"
         closed.insert(0, f"{bars} keep it off {listed(sorted(ask.avoid), 3)}.")

@@ -31,6 +31,7 @@ class Ask:
     credits: int = 0  # the millionths that starting it would hold
     avoid: frozenset[str] = frozenset()  # node names
     only: frozenset[str] = frozenset()  # node names; empty allows any
+    gpu_fault: str | None = None  # why `avoid` has nodes whose GPUs are closed to its owner alone, if it has
 
     def load(self, key: str) -> Amount:
         """Return how much the run counts against a cap on `key`."""

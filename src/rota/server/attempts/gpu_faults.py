@@ -3,6 +3,9 @@
 The first run to find that fails, and the node's GPUs are closed. After a pause they open, and the next run tests them.
 If they are still broken, that run is requeued, and the pause doubles. None of this is stored: a new server finds it out
 again.
+
+On another machine, a job's own image or variables can cause such a finding, and the job could write one itself. So there
+the GPUs are closed only to that job's owner, until a second person's run finds the same.
 """
 
 import asyncio
@@ -13,6 +16,7 @@ from dataclasses import replace
 
 from rota.engines.protocol import Launch, Postponed, Report
 from rota.model.checks import Check, Health
+from rota.model.pools import DEFAULT_POOL
 from rota.model.requests import Attachment
 from rota.model.runs import Attempt, Cause, Ending, Outcome, Run
 from rota.model.states import State
@@ -35,14 +39,17 @@ class GpuFaults:
         started_at = run.attempts[-1].started_at
         if outcome.cause is not Cause.LAUNCH_FAILED or (started_at and time.time() - started_at > _LATEST):
             return attempt
-        state, attempt = self._pools[run.grant.pool], replace(attempt, rate=0)
+        state, attempt = self._pools[run.grant.pool], replace(attempt, rate=0, waived_rate=attempt.rate)
         if (node := _broken_node(state, attempt, outcome)) is None:
             return attempt
         known = state.gpu_faults.get(node)
-        if not (known and known.closed):
-            pause = min(2 * known.pause, _LONGEST_PAUSE) if known else _FIRST_PAUSE
+        is_confirmed = state.pool.name == DEFAULT_POOL or (known is not None and known.only_for != run.user)
+        only_for = None if is_confirmed else run.user
+        is_repeat = known is not None and known.only_for == only_for
+        if not (known and known.closed and is_repeat):
+            pause = min(2 * known.pause, _LONGEST_PAUSE) if known and is_repeat else _FIRST_PAUSE
             cause = cause_in(outcome.detail)[:300]
-            self._close(state, node, GpuFault(f"run {run.id} found that {cause}", time.time(), pause))
+            self._close(state, node, GpuFault(f"run {run.id} found that {cause}", time.time(), pause, only_for))
         can_repeat = run.request.requeue or run.grant.shape.nodes == 1  # on another node, it may have begun
         if known and can_repeat and not attempt.stop and run.request.attachment is Attachment.NONE:
             return replace(attempt, stop=Ending(State.PENDING, outcome.detail))
@@ -53,7 +60,8 @@ class GpuFaults:
             if state.gpu_faults.get(node) is fault:
                 self._pools.set_gpu_fault(state, node, replace(fault, closed=False))
 
-        log.warning("The GPUs of %s/%s are closed for %d s: %s", state.pool.name, node, fault.pause, fault.reason)
+        where, whom = f"{state.pool.name}/{node}", fault.only_for or "everyone"
+        log.warning("The GPUs of %s are closed to %s for %d s: %s", where, whom, fault.pause, fault.reason)
         self._pools.set_gpu_fault(state, node, fault)
         asyncio.get_running_loop().call_later(fault.pause, reopen)
 
@@ -72,7 +80,8 @@ class GpuFaults:
         Raises Postponed if that leaves too few in the run's partition, since the engine would refuse it.
         """
         state = self._pools[run.grant.pool]
-        if launch.shares or not (run.grant.shape.gpus.count and (closed := state.closed_gpus)):
+        closed = state.closed_gpus() | state.closed_gpus(run.user)
+        if launch.shares or not (run.grant.shape.gpus.count and closed):
             return launch
         shape = run.grant.shape
         suitable = [node.name for node in state.nodes_for(run.request.pool) if node.could_hold(shape)]
@@ -88,6 +97,8 @@ class GpuFaults:
                 else:
                     where, hint = node, f"Fix that, and run `rota node resume {state.pool.name}/{node}`."
                 detail = f"The GPUs of {where} cannot be used: {fault.reason}."
+                if fault.only_for:
+                    detail += f" Only {fault.only_for}'s runs have met that, so other people's may still go there."
                 yield Check(f"Pool {state.pool.name}", Health.ERROR, detail, hint)
 
 

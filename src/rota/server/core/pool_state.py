@@ -20,6 +20,7 @@ class GpuFault:
     reason: str
     at: float
     pause: float  # the seconds for which they stay closed
+    only_for: str | None = None  # the one person who has met it, whose own image or variables could be the cause
     closed: bool = True
 
 
@@ -44,10 +45,10 @@ class PoolState:
             return inventory
         return replace(inventory, nodes=tuple(_with_trouble(node, taken) for node in inventory.nodes))
 
-    @property
-    def closed_gpus(self) -> dict[str, str]:
-        """Why each node's GPUs are closed for a fault, for those that are."""
-        return {node: fault.reason for node, fault in self.gpu_faults.items() if fault.closed}
+    def closed_gpus(self, only_for: str | None = None) -> dict[str, str]:
+        """Return the nodes whose GPUs a fault closes to everyone, or else to this person alone, each with why."""
+        faults = self.gpu_faults.items()
+        return {node: fault.reason for node, fault in faults if fault.closed and fault.only_for == only_for}
 
     def reaches(self, folder: str) -> bool:
         """Return whether a job in this pool can start in a folder. An empty one means its owner's home there."""
@@ -83,7 +84,7 @@ class PoolState:
             nodes = [node.without(held[node.name]) if node.name in held else node for node in nodes]
         if self.withheld:
             nodes = [_with_trouble(node, self.withheld) for node in nodes]
-        if closed := self.closed_gpus:
+        if closed := self.closed_gpus():
             nodes = [_without_gpus(node, closed[node.name]) if node.name in closed else node for node in nodes]
         return PoolSnapshot(self.pool, nodes, self.engine.abilities.places_work, self.error, closed.get(ALL_MACHINES))
 

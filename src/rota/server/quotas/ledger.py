@@ -163,6 +163,8 @@ class Ledger:
             now = time.time()
             for line in lines_of(run, attempt, now):
                 self._charge(run.grant.payer, line, now)
+            for line in _waived_rent(run, attempt, now):
+                self._write(line)
 
     def _charge(self, payer: Scope, line: LedgerLine, now: float) -> None:
         split = self._books_of(payer).split(self.allowance(payer, now), line.month, line.charged)
@@ -203,6 +205,14 @@ def ended_attempt(before: Run | None, run: Run) -> Attempt | None:
     """Return the attempt that this change ended, if it ended one."""
     attempt = run.attempts[len(before.attempts) - 1] if before and before.attempt else None
     return attempt if attempt and attempt.outcome else None
+
+
+def _waived_rent(run: Run, attempt: Attempt, now: float) -> Iterator[LedgerLine]:
+    """Yield lines that take an uncharged attempt's machines from its pool's budget, since the cloud bills for them."""
+    if attempt.waived_rate and attempt.billed_from:
+        note = f"run {run.id}, which could use no GPU"
+        for part in by_month(attempt.waived_rate, attempt.billed_from, charged_until(attempt, now)):
+            yield LedgerLine(0, part.end, part.month, "pool", run.grant.pool, from_allowance=part.cost, note=note)
 
 
 def lines_of(run: Run, attempt: Attempt, now: float) -> Iterator[LedgerLine]:

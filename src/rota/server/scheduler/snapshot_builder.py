@@ -9,6 +9,7 @@ from rota.model.nodes import Shape
 from rota.model.pools import NodeChoice
 from rota.planner.snapshot import Ask, Cap
 from rota.server.core.hooks import Hooks
+from rota.server.core.pool_state import ALL_MACHINES, PoolState
 from rota.server.people.directory import Directory
 from rota.server.pools.registry import Pools
 from rota.server.quotas.credits import needed_to_start, next_month
@@ -46,7 +47,8 @@ class SnapshotBuilder:
             out_of_reach = (name for find in self._hooks.unreachable_nodes for name in find(ask.scopes, nodes))
             avoid = barred[ask.pool, claim.choice].union(out_of_reach)
             plain = not (needed or priority or avoid)
-            asks[claim] = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)
+            ask = ask if plain else replace(ask, credits=needed, priority=priority, avoid=avoid)
+            asks[claim] = _avoiding_closed_gpus(ask, self._pools[ask.pool])
         caps = self._held_caps({(claim.ask.user, claim.ask.team, claim.project) for claim in asks}, now)
         for payer in {payer for claim, ask in asks.items() if ask.credits for payer in claim.payers}:
             if (available := self._ledger.available(payer, now)) is not None:
@@ -74,3 +76,11 @@ class SnapshotBuilder:
         for cap in dict.fromkeys(found):
             caps.setdefault(cap.scope, []).append(cap)
         return caps
+
+
+def _avoiding_closed_gpus(ask: Ask, state: PoolState) -> Ask:
+    """Return the ask less the nodes whose GPUs are closed to its owner alone."""
+    if not (state.gpu_faults and ask.shape.gpus.count and (closed := state.closed_gpus(ask.user))):
+        return ask
+    names = (node.name for node in state.inventory.nodes if node.name in closed or ALL_MACHINES in closed)
+    return replace(ask, avoid=ask.avoid.union(names), gpu_fault=next(iter(closed.values())))

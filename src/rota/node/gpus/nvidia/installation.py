@@ -73,10 +73,13 @@ def _require_access() -> None:
 def _require_library(environment: Mapping[str, str]) -> None:
     """Require CUDA's library, in a version that fits the kernel module.
 
-    An image or an environment may have stray copies, so one that fits is enough.
+    An image or an environment may have stray copies, so one that fits is enough. If none of the driver's libraries is
+    found, nothing is known: some sites keep them in a folder that the job's own `module load` adds.
     """
     folders = [*filter(None, environment.get("LD_LIBRARY_PATH", "").split(":")), *_LIBRARY_FOLDERS, *_cached_folders()]
     found = [path for folder in folders for name in (_CUDA, _NVML) if os.path.exists(path := f"{folder}/{name}")]
+    if not found:
+        return
     if not any(path.endswith(_CUDA) for path in found):
         raise DriverError(f"the driver's library, {_CUDA}, is not installed")
     # Each is a link to a file that is named for its version. One that is not could be any version.
