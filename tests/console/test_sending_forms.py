@@ -128,6 +128,17 @@ def test_a_slow_form_says_that_it_is_working_and_can_be_sent_again(page):
     expect(page.get_by_text("Project second is made")).to_be_visible()
 
 
+def test_a_form_cannot_be_typed_in_or_sent_until_its_scripts_have_loaded(page):
+    held = []
+    page.route("**/static/fields.js", lambda route: held.append(route), times=1)
+    with page.expect_request("**/static/fields.js"):
+        page.goto("/new/job", wait_until="commit")
+    expect(script := page.get_by_label("Command or script")).to_have_css("visibility", "hidden")
+    held.pop().continue_()
+    script.fill("#SBATCH --gpus 3\ntrue")
+    expect(page.locator("#estimate")).to_contain_text("3 GPUs")
+
+
 def test_escape_keeps_what_was_typed_for_that_row_until_it_is_discarded(page, one_lab):
     for team in ("first", "other"):
         one_lab("team", "add", team)

@@ -7,6 +7,9 @@ import { localise } from "./times.js";
 
 localise(document);
 
+// Until all of the page's scripts have run, they would miss a click or what is typed, so base.css hides the forms.
+document.addEventListener("DOMContentLoaded", () => document.documentElement.toggleAttribute("data-ready", true));
+
 document.querySelector(".menu")?.addEventListener("click", ({ currentTarget: button }) => {
   button.setAttribute("aria-expanded", button.getAttribute("aria-expanded") === "false");
 });
