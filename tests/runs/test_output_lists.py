@@ -3,6 +3,11 @@
 import asyncio
 import os
 
+import pytest
+
+from rota.engines.artifacts import CopiedArtifacts
+from rota.model.errors import BadInput
+from rota.model.people import Account
 from rota.node.pods import artifacts as pods
 from rota.node.remote import helper
 from rota.node.spool import Spool
@@ -80,3 +85,19 @@ def test_a_pods_links_are_named_in_the_servers_copy(tmp_path, monkeypatch):
         return {each.name: bool(each.left_out) async for page in kept.pages(1000, 5, []) for each in page}
 
     assert asyncio.run(listed()) == {"inner/0": False, "inner/1": False, "link": True}
+
+
+def test_a_file_is_added_to_the_servers_copy_of_a_pods_outputs_whole_or_not_at_all(tmp_path):
+    storage, account = CopiedArtifacts(tmp_path), Account("ann", 4321, 4321, (), "/", "/bin/sh")
+
+    async def pieces(*data):
+        for each in data:
+            yield each
+
+    async def add_and_list():
+        await storage.write_artifact(7, account, "a/notes", 4, pieces(b"mi", b"ne"))
+        with pytest.raises(BadInput):
+            await storage.write_artifact(7, account, "a/notes", 2, pieces(b"to", b"o long"))
+        return [(each.name, each.size) async for page in storage.artifact_pages(7, account, []) for each in page]
+
+    assert asyncio.run(add_and_list()) == [("a/notes", 4)]
