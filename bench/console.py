@@ -18,30 +18,51 @@ from multiprocessing import Process
 from pathlib import Path
 
 import httpx2
+import psutil
 from commands import Server, hardware
 from history import make_history
 
 import rota
 
 MOST_SECONDS, MOST_SLOWDOWN = 0.2, 1.25
-HOLDERS, WAITING, OPEN_PAGES, REFRESH = 40, 500, 100, 3
+HOLDERS, WAITING, OPEN_PAGES, REFRESH, VISITS = 40, 500, 100, 3, 5
 CONFIG = '[local]\ncpus = 4000\nmemory = "8T"\nsimulated_gpus = [{ model = "A100", count = 1000 }]\n'
 BASELINE = "/sign-in"
+WRITER = """
+import os, rota
+for step in range(5000):
+    rota.report(step=step, loss=1 / (1 + step))
+for folder in (os.environ["ROTA_OUTPUTS"], os.environ["ROTA_WORKSPACE"]):
+    for number in range(1000):
+        open(f"{folder}/{number}", "w").close()
+"""
+MANIFESTS = {
+    "service.yaml": "{name: chat, version: v1, type: service, service: {run: sleep 1d, replicas: 0}}",
+    "workflow.yaml": "{name: nightly, version: v1, type: workflow, workflow: {dag: [{name: a, spec: {run: 'true'}}]}}",
+}
 
 
 @contextmanager
-def busy_server(runs: int) -> Iterator[tuple[Server, int]]:
-    """Set up a busy server, and a run with a log of 1 GB."""
+def busy_server(runs: int) -> Iterator[tuple[Server, dict[str, int]]]:
+    """Set up a busy server. Yield it, and the ids of the runs whose pages are timed."""
     with tempfile.TemporaryDirectory(prefix="rota-bench-") as folder, rota.Client(home=folder) as client:
         home, server = Path(folder), Server(Path(sys.prefix), Path(folder))
         (home / "config.toml").write_text(CONFIG)
         make_history(home, runs)
         try:
             talker = client.submit(["sh", "-c", "yes 'step 1000 loss 0.1234' | head -c 1000000000"])
-            client.submit_many({"command": ["sleep", "1d"], "gpus": 25, "time": f"{1 + n}h"} for n in range(HOLDERS))
+            writer = client.submit([sys.executable, "-c", WRITER])
+            array = client.submit(["sh", "-c", "exit $((ROTA_ARRAY_INDEX % 2))"], array="1-100")
+            for name, text in MANIFESTS.items():
+                (home / name).write_text(text)
+                server.run("rota", "apply", "-f", name)
+            holders = client.submit_many(
+                {"command": ["sleep", "1d"], "gpus": 25, "time": f"{1 + n}h"} for n in range(HOLDERS)
+            )
             client.submit_many({"command": ["true"], "gpus": 1 + n % 8, "time": "2h"} for n in range(WAITING))
-            client.wait(talker)
-            yield server, talker.id
+            for run in (talker, writer, array):
+                client.wait(run)
+            yield server, {"talker": talker.id, "writer": writer.id, "array": array.id, "holder": holders[0].id}
         finally:
             server.run("rota", "cancel", "--all")
             for run in client.runs():
@@ -61,6 +82,12 @@ def timed(browser: httpx2.Client, path: str) -> float:
     before = time.perf_counter()
     browser.get(path).raise_for_status()
     return time.perf_counter() - before
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """Return the CPU time of a process and of its children that have ended. A loaded machine hardly changes it."""
+    used = process.cpu_times()
+    return used.user + used.system + used.children_user + used.children_system
 
 
 def keep_open(url: str, cookies: dict[str, str], paths: list[str]) -> None:
@@ -102,8 +129,8 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=8)
     args = parser.parse_args()
-    with busy_server(args.runs) as (server, talker):
-        browser, run = sign_in(server), f"/runs/{talker + 1}"
+    with busy_server(args.runs) as (server, ids):
+        browser, run, writer = sign_in(server), f"/runs/{ids['holder']}", f"/runs/{ids['writer']}"
         pages = {
             "Sign-in, which reads nothing": BASELINE,
             "Overview": "/",
@@ -111,19 +138,31 @@ def main() -> int:
             "Runs, the oldest": "/runs?before=1100",
             "Runs, a search that finds nothing": "/runs?q=nothing",
             "A running run": run,
-            "The end of a 1 GB log": f"/runs/{talker}/log",
+            "The end of a 1 GB log": f"/runs/{ids['talker']}/log",
+            "A run with 5,000 points": writer,
+            "An array's failed tasks": f"/runs/{ids['array']}?show=failed",
+            "Edit and run again": f"/new/job?like={ids['writer']}",
+            "1,000 outputs": f"{writer}/outputs",
+            "A workspace with 1,000 files": "/files/workspace",
+            "A workflow": "/workflows/nightly",
+            "A manifest": "/manifests/service/chat",
             "Limits and credits": "/usage",
             "Limits and credits, for a year": "/usage?days=364",
             **{path: path for path in ("/new/job", "/workflows", "/services", "/storage", "/images", "/account")},
             **{f"/admin/{name}": f"/admin/{name}" for name in ("people", "limits", "pools", "scheduling", "audit")},
         }
         firsts = {name: timed(browser, path) for name, path in pages.items()}
-        medians = {name: statistics.median(timed(browser, path) for _ in range(5)) for name, path in pages.items()}
+        medians, cpu, process = {}, {}, psutil.Process(int(server.processes()[0].name))
+        for name, path in pages.items():
+            before = cpu_seconds(process)
+            medians[name] = statistics.median(timed(browser, path) for _ in range(VISITS))
+            cpu[name] = (cpu_seconds(process) - before) / VISITS
         alone, watched = start_times(server, browser, ["/", "/", "/runs", run], args.rounds)
-    print("| Page | First visit | Later visits | Times the sign-in page |\n|---|---|---|---|")
+    print("| Page | First visit | Later visits | Times the sign-in page | Server's CPU |\n|---|---|---|---|---|")
     for name, seconds in medians.items():
         ratio = seconds / next(iter(medians.values()))
-        print(f"| {name} | {firsts[name] * 1000:.0f} ms | {seconds * 1000:.0f} ms | {ratio:.0f}x |")
+        first, later, used = (f"{each * 1000:.0f} ms" for each in (firsts[name], seconds, cpu[name]))
+        print(f"| {name} | {first} | {later} | {ratio:.0f}x | {used} |")
     print(
         f"\nWith {args.runs:,} past runs, {WAITING} waiting, and 1,000 slots held by {HOLDERS} jobs, on {hardware()}. "
         f"A job starts in {alone * 1000:.0f} ms, and with {OPEN_PAGES} pages open in {watched / alone:.2f} times that."
