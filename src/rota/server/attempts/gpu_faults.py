@@ -4,8 +4,8 @@ The first run to find that fails, and the node's GPUs are closed. After a pause 
 If they are still broken, that run is requeued, and the pause doubles. None of this is stored: a new server finds it out
 again.
 
-On another machine, a job's own image or variables can cause such a finding, and the job could write one itself. So there
-the GPUs are closed only to that job's owner, until a second person's run finds the same.
+On another machine, a job's own image or variables can cause such a finding, and the job could write one itself. So
+there the GPUs are closed only to that job's owner, until a second person's run finds the same.
 """
 
 import asyncio
