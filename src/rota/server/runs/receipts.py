@@ -69,6 +69,8 @@ def notes(core: Core, run: Run) -> list[str]:
     who = f"Each task of array {run.id}" if run.progress else f"Run {run.id}"
     time = f"for up to {format_duration(grant.time)}" if grant.time else "with no time limit"
     notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
+    if core[Pools][grant.pool].engine.abilities.takes_sbatch_options and not (run.request.memory and run.request.time):
+        notes.append("That is an estimate: what it did not ask for is its Slurm site's default.")
     if sweep := run.progress and run.request.sweep:
         notes.append(f"`rota sweep {run.id}` ranks its trials by {sweep.metric}.")
     if rate := core[Pricing].highest_rate(grant.pool, grant.shape):
