@@ -1,5 +1,6 @@
 """apply, get and delete against a real server, and runs on computes."""
 
+from rota.server.features.manifests.formats.files import difference
 from tests.support.lab import FOUR_GPUS
 
 MARKED = FOUR_GPUS.replace("[local]", '[local]\nlabels = { purpose = "ml" }\ntaints = ["nvidia.com/gpu:NoSchedule"]')
@@ -108,3 +109,11 @@ def test_a_team_with_members_or_money_is_not_deleted(lab):
     take_back = lab("team", "remove", "speech", status=3).stderr.split("`")[1]
     lab(*take_back.split()[1:])
     lab("team", "remove", "speech")
+
+
+def test_very_long_manifests_are_not_compared_line_by_line():
+    text = "".join(f"line {number}\n" for number in range(50_000))
+    assert (
+        difference(text, text.replace("1\n", "one\n")) == "The changes are not shown, since it has over 2,000 lines.\n"
+    )
+    assert difference(text, text) == ""

@@ -16,6 +16,8 @@ from rota.server.features.manifests.formats.documents import Document, read_docu
 from rota.server.features.manifests.formats.schemas import Schema, Some, Text, check, filled, suggestion
 from rota.server.features.manifests.model import Header, Manifest, Type
 
+_MOST_LINES_COMPARED = 2000  # the time that difflib takes grows at least as their square
+
 
 class Format(NamedTuple):
     """How the body of one type of manifest is read and written."""
@@ -106,6 +108,10 @@ class Formats:
 
 def difference(before: str, after: str) -> str:
     """Return the lines that differ between two texts, marked with - and +, among those around them."""
+    if before == after:
+        return ""
+    if max(before.count("\n"), after.count("\n")) > _MOST_LINES_COMPARED:
+        return f"The changes are not shown, since it has over {_MOST_LINES_COMPARED:,} lines.\n"
     lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm=""))
     return "".join(f"{line}\n" for line in lines[2:] if not line.startswith("@@"))
 
