@@ -210,3 +210,9 @@ def test_a_volume_whose_cluster_is_gone_is_kept_until_an_admin_has_it_forgotten(
     assert len(volumes.listed(ann)) == 1
     world.do(volumes.remove(world.admin, "data", force=True))
     assert volumes.listed(ann) == []
+
+
+def test_a_volume_that_costs_under_half_a_cent_is_not_called_free(lab):
+    lab("pool", "set", "local", "price.volume=0.2")
+    lab("volume", "create", "small", "--size", "16M")
+    assert 0.002 < lab.json("volume", "list")[0]["monthly_cost"] < 0.004

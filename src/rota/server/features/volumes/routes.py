@@ -52,6 +52,7 @@ async def remove_volume(call: Call, name: str, force: bool = False, confirmed: b
 
 def volume_view(call: Call, volume: Volume) -> VolumeView:
     backing, runs = volume.backing, call.core[Volumes].attachments.runs_with(volume.name)
+    cost = money(volume.rate * HOURS_A_MONTH)
     return {
         "name": volume.name,
         "pool": volume.pool,
@@ -61,7 +62,7 @@ def volume_view(call: Call, volume: Volume) -> VolumeView:
         "team": volume.team,
         "source": backing.source if backing else None,
         "runs": [run.id for run in runs if run.attempt],
-        "monthly_cost": round(money(volume.rate * HOURS_A_MONTH), 2),
+        "monthly_cost": round(cost, 2) or cost,  # one that costs under half a cent is not free
         "note": _note(call, volume),
         "created_at": timestamp(volume.created_at),
     }
