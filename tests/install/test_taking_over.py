@@ -18,12 +18,6 @@ needs_a_machine = needs.program("unshare", "nsenter", "setpriv", "systemctl")
 NVIDIA_SMI = """#!/bin/sh
 if [ "$*" = "-pm 1" ]; then echo Enabled > /run/persistence; else cat /run/persistence 2>/dev/null || echo Disabled; fi
 """
-# An install would wait for the GPUs of a personal server that this machine happens to have.
-HIDE_PERSONAL_SERVERS = """
-for home in $(cut -d: -f6 /etc/passwd); do
-    [ ! -d "$home/.local/state/rota" ] || mount -t tmpfs tmpfs "$home/.local/state/rota"
-done
-"""
 STORE = {"graphDriverName": "overlay", "runRoot": "/run/containers/storage", "graphRoot": "/big/containers"}
 
 
@@ -37,7 +31,6 @@ def machine(public_path, unix_users):
         root.execute("sh", "-ec", f"cp {stand_in.env['LD_LIBRARY_PATH']}/*.so.1 /usr/local/lib; /sbin/ldconfig -X")
         root.execute("sh", "-ec", "cd /usr/local/bin; cat > nvidia-smi; chmod 755 nvidia-smi", stdin=NVIDIA_SMI)
         root.execute("sh", "-ec", "printf '#!/bin/sh\nexit 1' > /usr/local/bin/podman; chmod 755 /usr/local/bin/podman")
-        root.execute("sh", "-ec", HIDE_PERSONAL_SERVERS)
         yield machine
 
 

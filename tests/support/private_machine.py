@@ -7,7 +7,8 @@ from pathlib import Path
 from tests.support.lab import Caller, Lab
 
 # /var/lib/rota is a link, because a server names its cgroups for its folder, and those are not private.
-# With /run hidden, nothing in here can reach this machine's systemd, Podman or Docker.
+# With /run hidden, nothing in here can reach this machine's systemd, Podman or Docker. Its personal servers are hidden
+# too, or an install would wait for their GPUs.
 _SET_UP = """
 set -e
 mount -t tmpfs tmpfs "$1"
@@ -19,6 +20,9 @@ done
 mount -t tmpfs -o mode=755 tmpfs /run
 rm -rf /opt/rota /var/lib/rota /usr/local/bin/rota /etc/systemd/system/rota*.service /etc/systemd/system/*/rota.service
 ln -s "$2" /var/lib/rota
+for home in $(cut -d: -f6 /etc/passwd); do
+    [ ! -d "$home/.local/state/rota" ] || mount -t tmpfs tmpfs "$home/.local/state/rota"
+done
 echo ready
 exec cat
 """
