@@ -67,7 +67,8 @@ class Caller:
     def __init__(self, home, folder, bin_folder=Path(sys.executable).parent, user=None):
         self.home, self.folder, self.user = home, folder, user
         self.program = str(bin_folder / "rota")
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ROTA_", "SLURM"))}
+        left_out = {name for name in os.environ if name.startswith(("ROTA_", "SLURM"))} - {"ROTA_NO_SYSTEMD"}
+        inherited = {name: value for name, value in os.environ.items() if name not in left_out}
         self.env = inherited | {
             "ROTA_HOME": str(home),
             "XDG_CONFIG_HOME": str(folder / ".config"),

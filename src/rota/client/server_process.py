@@ -38,7 +38,7 @@ def start_server(home: str, answers: Callable[[], bool]) -> None:
 
 
 def _is_for_the_server(variable: str) -> bool:
-    return variable == "ROTA_DATABASE_URL" or not variable.startswith("ROTA_")
+    return variable in ("ROTA_DATABASE_URL", user_manager.NO_SYSTEMD) or not variable.startswith("ROTA_")
 
 
 def _spawn(home: str) -> dict[str, str]:

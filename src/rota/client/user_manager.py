@@ -13,12 +13,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+NO_SYSTEMD = "ROTA_NO_SYSTEMD"  # set to 1 for a server that leaves the machine's systemd alone
+
 _TIMEOUT = 60
+
+
+def uses_systemd() -> bool:
+    return os.environ.get(NO_SYSTEMD) != "1" and os.path.isdir("/run/systemd/system")
 
 
 def is_in_a_login() -> bool:
     """Return whether this process is among people's sessions and desktops, on a machine that runs systemd."""
-    return os.path.isdir("/run/systemd/system") and ":/user.slice/" in Path("/proc/self/cgroup").read_text()
+    return uses_systemd() and ":/user.slice/" in Path("/proc/self/cgroup").read_text()
 
 
 def lingers() -> bool:

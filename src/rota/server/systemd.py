@@ -39,7 +39,7 @@ class Logouts:
 
     def __init__(self, grace: float) -> None:
         self._grace = grace
-        self._applies = self._first_submit = bool(os.geteuid()) and os.path.isdir("/run/systemd/system")
+        self._applies = self._first_submit = bool(os.geteuid()) and user_manager.uses_systemd()
 
     async def checks(self) -> list[Check]:
         if not self._applies:
