@@ -107,10 +107,18 @@ def test_slurm_is_asked_for_what_the_run_asked_for(asked, options):
     assert given == ["--constraint=ib", "--job-name=job", *options.split()]
 
 
-def test_a_site_that_has_a_rule_for_cpus_per_gpu_is_not_asked_for_cpus():
-    site = read_site("PartitionName=gpu\n   JobDefaults=DefCpuPerGPU=6\n")
-    given = options_for(launch("A100:2"), read_settings(Pool("hpc", added_by=1)), NODES, site)
-    assert not [word for word in given if "cpus" in word]
+@pytest.mark.parametrize(
+    ("shown", "asked"),
+    [
+        ("PartitionName=gpu\n   JobDefaults=DefCpuPerGPU=6\n", False),
+        ("JobDefaults = DefCpuPerGPU=6\nPartitionName=gpu\n   JobDefaults=(null)\n", False),
+        ("PartitionName=gpu\n   JobDefaults=(null)\n\nPartitionName=other\n   JobDefaults=DefCpuPerGPU=6\n", True),
+    ],
+)
+def test_cpus_are_asked_for_unless_the_jobs_partition_has_a_rule_for_cpus_per_gpu(shown, asked):
+    given = options_for(launch("A100:2"), read_settings(Pool("hpc", added_by=1)), NODES, read_site(shown))
+    assert "--partition=gpu" in given
+    assert any("cpus" in word for word in given) == asked
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def read_settings(pool: Pool) -> Settings:
 class Site:
     """What a cluster's own configuration decides for each job."""
 
-    sets_cpus_per_gpu: bool = False
+    cpus_per_gpu_in: frozenset[str] = frozenset()  # the partitions that DefCpuPerGPU applies to
     ulimits: tuple[str, ...] = ulimits.NAMES  # those of the submitter's that a job gets
 
 
@@ -104,7 +104,9 @@ def read_site(shown: str) -> Site:
     only, but = limits("PropagateResourceLimits"), limits("PropagateResourceLimitsExcept")
     everything = only in ([], ["(NULL)"])
     names = tuple(name for name in ulimits.NAMES if (everything or name in only) and name not in but)
-    return Site("DefCpuPerGPU=" in shown, names)
+    config, *partitions = re.split(r"(?m)^PartitionName=", shown)
+    ruled = (each.split()[0] for each in partitions if "DefCpuPerGPU=" in config + each)
+    return Site(frozenset(ruled), names)
 
 
 def _listed(text: str) -> tuple[str, ...]:
