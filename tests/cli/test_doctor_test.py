@@ -76,6 +76,17 @@ def test_a_fault_of_cuda_fails_its_check(lab, driver, fault, errors):
     assert all(words in found[name] for name, words in errors.items()), found
 
 
+@pytest.mark.parametrize("cards_were_seen", [True, False])
+def test_an_upgraded_driver_fails_the_test(lab, cards_were_seen):
+    driver = Driver(lab, rtx4090s(2))
+    if cards_were_seen:
+        lab("nodes")
+    driver.install_library(version=595)
+    found = checks(lab.json(*TEST, status=1, timeout=600), "error")
+    assert list(found) == ["CUDA"]
+    assert "the driver was upgraded" in found["CUDA"]
+
+
 @needs.program("python3")
 def test_limits_that_do_not_bite_lost_files_and_a_card_that_stays_in_use_fail(lab, driver):
     servers = f"/sys/fs/cgroup/*/{cgroup_name(lab.home)}/cgroup.procs"

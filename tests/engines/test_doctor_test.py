@@ -10,8 +10,8 @@ pytestmark = pytest.mark.timeout(900)
 
 def test_on_slurm(slurm, rootless):
     rootless("pool", "add", "hpc", "--engine", "slurm", "--host", "cluster", "poll=1s")
-    report = rootless.json(*TEST, "--pool", "hpc", timeout=600)
-    assert checks(report, "error") == {}
+    report = rootless.json(*TEST, "--pool", slurm.partition, timeout=600)
+    assert (report["engine"], checks(report, "error")) == ("slurm", {})
     assert {"Cancel", "Outputs", "Workspace", "Time limit"} <= set(checks(report, "ok"))
     assert "does not confine memory" in checks(report, "unproved")["Memory limit"]
     assert not slurm("squeue", "--noheader", "--states=PD,R").stdout

@@ -94,9 +94,7 @@ class Jobs:
     def __init__(self, transport: Transport, pool: str, wait: float) -> None:
         self._transport, self._pool, self._wait = transport, pool, wait
         self.name = f"doctor-test-{os.urandom(4).hex()}"  # of every job, and of the file that they write
-        self._context = calls.context(transport)
-        for key in ("folder", "shipment"):  # so that they start in their owner's home, and nothing is uploaded
-            self._context.pop(key, None)
+        self._context = _context(transport)
 
     def hold_card(self, gpus: str | None) -> Job:
         """Submit a job that writes an output, tries CUDA, and keeps its card until it is cancelled."""
@@ -174,6 +172,17 @@ class Jobs:
             return is_done()
 
         poll(look, seconds)
+
+
+def pool_known_as(transport: Transport, name: str) -> str:
+    """Return the pool that has this alias or partition, or raise NotFound."""
+    body = _context(transport) | {"pool": name, "command": ["true"], "time": f"{TIME_LIMIT}s"}
+    return str(transport.post("/runs/rehearse", body)["pool"])
+
+
+def _context(transport: Transport) -> dict[str, object]:
+    """Return the submitter's context with no folder, so that jobs start in their owner's home and upload nothing."""
+    return {key: value for key, value in calls.context(transport).items() if key not in ("folder", "shipment")}
 
 
 def poll(is_done: Callable[[], bool], seconds: float) -> bool:

@@ -8,12 +8,12 @@ from typing import TypedDict
 
 import rota
 from rota.client.pool_test import verdicts
-from rota.client.pool_test.jobs import Job, Jobs, poll
-from rota.client.pool_test.verdicts import Verdict, unproved
+from rota.client.pool_test.jobs import Job, Jobs, poll, pool_known_as
+from rota.client.pool_test.verdicts import Verdict, failed, unproved
 from rota.client.transport import Transport
-from rota.model.errors import NotFound, Refused, quoted
-from rota.model.words import format_money, listed
-from rota.wire.pools import OfferView, PoolView, SlotView
+from rota.model.errors import Refused
+from rota.model.words import format_money
+from rota.wire.pools import NodeView, OfferView, PoolView, SlotView
 
 _MOST_GPUS = 8
 _WAIT, _WAIT_FOR_CLOUD = 45, 900  # seconds, for a job to start
@@ -43,14 +43,13 @@ class Report(TypedDict):
 
 class PoolTest:
     def __init__(self, transport: Transport, pool: str | None = None, wait: float | None = None) -> None:
-        """Prepare to test a pool, by default the first. `wait` is how many seconds a job may take to start."""
+        """Prepare to test a pool or a partition, by default the first pool. A job may take `wait` seconds to start."""
         self._transport = transport
         pools: dict[str, PoolView] = {each["name"]: each for each in transport.get("/pools")}
-        if pool is not None and pool not in pools:
-            raise NotFound(f"There is no pool {quoted(pool)}. The pools are: {listed(pools)}.")
-        self.pool = pools[pool or next(iter(pools))]
+        asked = next(iter(pools)) if pool is None else pool
+        self.pool = pools[asked if asked in pools else pool_known_as(transport, asked)]
         self._wait = (_WAIT_FOR_CLOUD if self.pool["rents"] else _WAIT) if wait is None else wait
-        self._jobs = Jobs(transport, self.pool["name"], self._wait)
+        self._jobs = Jobs(transport, asked, self._wait)
         self._submitted: list[Job] = []
         offers: list[OfferView] = transport.get("/offers", pool=self.pool["name"]) if self.pool["rents"] else []
         usable = [each for each in offers if not each["spot"]]
@@ -103,9 +102,10 @@ class PoolTest:
         self, slots: list[SlotView], in_force: set[str], tell: Callable[[str], object]
     ) -> Iterator[tuple[str, Verdict]]:
         tell(f"Testing pool {self.pool['name']} with small jobs named {self._jobs.name}: first its GPUs.")
-        holders = self._hold_cards(slots)
-        on_cards = self._why_no_cuda(slots, holders)
-        cuda = on_cards or verdicts.cuda(holders, len(slots))  # before the cancel, which would hide a hang
+        fault = self._driver_fault()
+        holders = self._hold_cards([] if fault else slots)
+        on_cards = unproved("The driver is failing.") if fault else self._why_no_cuda(slots, holders)
+        cuda = fault or on_cards or verdicts.cuda(holders, len(slots))  # before the cancel, which hides a hang
         cancel = self._cancel(holders)
         if self.pool["rents"]:
             (writer,), bystander = holders, None
@@ -128,6 +128,13 @@ class PoolTest:
         else:
             for name in ("Workspace", "Time limit", "Memory limit", "CPU limit"):
                 yield name, unproved("It would take another rented machine.")
+
+    def _driver_fault(self) -> Verdict | None:
+        """Return an error if a failing driver leaves the pool no GPU to try."""
+        nodes = self._nodes()
+        if any(not slot["trouble"] for node in nodes for slot in node["slots"]):
+            return None
+        return next((failed(" ".join(node["notes"])) for node in nodes if node["state"] == "error"), None)
 
     def _hold_cards(self, slots: list[SlotView]) -> list[Job]:
         """Start a job on each free GPU, or one job if there is none, and return once they have tried CUDA."""
@@ -178,6 +185,8 @@ class PoolTest:
             return False
         return poll(lambda: self._jobs.has_output(run), _SETTLE)
 
+    def _nodes(self) -> list[NodeView]:
+        return [node for node in self._transport.get("/nodes") if node["pool"] == self.pool["name"]]
+
     def _slots(self) -> list[SlotView]:
-        nodes = self._transport.get("/nodes")
-        return [slot for node in nodes if node["pool"] == self.pool["name"] for slot in node["slots"]]
+        return [slot for node in self._nodes() for slot in node["slots"]]
