@@ -51,9 +51,11 @@ async def test_a_late_first_answer_is_kept_and_the_driver_is_called_slow(machine
     with driver.blocked():
         await machine.refresh()
         assert node_of(machine).gpu_error.startswith("it is slow, and has yet to list the cards")
+        assert machine.inventory().listing_gpus
     await eventually(lambda: node_of(machine).slots)
     found = node_of(machine)
     assert (found.gpu_error, [slot.trouble for slot in found.slots], len(driver.callers)) == (None, [None] * 8, 1)
+    assert not machine.inventory().listing_gpus
     assert "The GPU driver is slow" in found.notes[0]
     assert "with persistence mode off" in found.notes[0]
 
@@ -113,6 +115,16 @@ async def test_an_idle_machines_old_answer_is_renewed_before_a_start(machine, dr
         taken.processes = {os.getpid(): 5000}
     assert "GPU 0 is skipped: it is in use" in await machine.why_unusable([taken.uuid])
     assert await machine.why_unusable([free.uuid]) is None
+
+
+@pytest.mark.slow
+def test_a_gpu_submit_waits_for_the_drivers_first_answer_and_no_other_does(lab, driver):
+    with driver.blocked():
+        lab.submit("--", "true")
+        submit = lab.start("submit", "--gpus", 1, "--", "true")
+        assert lab.finish(lab.submit("--", "true"))["state"] == "completed"
+        assert submit.poll() is None
+    assert lab.finish(int(submit.communicate(timeout=120)[0]))["state"] == "completed"
 
 
 def test_a_library_that_is_upgraded_under_a_server_is_named_until_the_driver_matches(lab, driver):

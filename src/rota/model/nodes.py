@@ -210,3 +210,4 @@ class Inventory:
     foreign: tuple[Share, ...] = ()  # held by work that is not Rota's; where Rota places work, one for each node
     partitions: tuple[str, ...] = ()  # the engine's own names for parts of the pool, by which a run may ask for it
     market: Market | None = None  # set for a pool that rents its nodes
+    listing_gpus: bool = False  # a slow driver has yet to say which GPUs there are

@@ -198,7 +198,8 @@ class Machine:
         if excess := self._unified_excess():
             note = f"Programs on its GPU hold {format_size(excess)} more of its memory than their runs asked for."
             node, foreign = replace(node, notes=(*node.notes, note)), (Share(self.name, 0, excess),)
-        return Inventory((node,), {gpu.slot.uuid: gpu.reading for gpu in gpus}, foreign)
+        readings = {gpu.slot.uuid: gpu.reading for gpu in gpus}
+        return Inventory((node,), readings, foreign, listing_gpus=bool(self._probe and self._probe.is_starting))
 
     def _unified_excess(self) -> int:
         """Return how much of the machine's memory its GPUs hold beyond what their runs were given, in whole GiB."""

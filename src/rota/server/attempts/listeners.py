@@ -30,7 +30,7 @@ class Listeners:
         """Start every listener, and wait briefly for each pool to answer or fail. A slow one delays no other."""
         for state in self._pools:
             self.start(state)
-        await self._pools.wait_until_all_tried(_PATIENCE)
+        await self._pools.wait_until_tried({state.pool.name for state in self._pools}, _PATIENCE)
 
     def start(self, state: PoolState) -> None:
         listener = _Listener(state, self._pools, self._live, self._attempts)

@@ -16,6 +16,8 @@ from rota.server.core.store.store import Store
 
 MakeEngine = Callable[[Pool], Engine]
 
+_LONGEST_LISTING = 90  # seconds; an engine calls its driver hung before that
+
 
 class Pools:
     def __init__(
@@ -35,6 +37,7 @@ class Pools:
             except BadInput:  # these options were valid when the pool was added
                 store.note_damaged(pool)
         self._changed, self._default = changed, default
+        self._news = asyncio.Event()  # some pool has reported its inventory
         self.built_in = frozenset(built_in)
 
     @property
@@ -75,15 +78,28 @@ class Pools:
 
         None is the default pool. An unknown name may be a partition of any pool, so it waits for them all.
         """
-        states = [self[name] for name in names] if all(name is None or name in self for name in names) else list(self)
-        if untried := [state for state in states if not state.tried.is_set()]:
+        if untried := [state for state in self._named(names) if not state.tried.is_set()]:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     for state in untried:
                         await state.tried.wait()
 
     async def wait_until_all_tried(self, seconds: float = 30) -> None:
-        await self.wait_until_tried({state.pool.name for state in self}, seconds)
+        """Wait until any request can be judged: each pool has answered or failed, and has listed its GPUs."""
+        names = {state.pool.name for state in self}
+        await self.wait_until_tried(names, seconds)
+        await self.wait_until_gpus_listed(names)
+
+    async def wait_until_gpus_listed(self, names: Set[str | None]) -> None:
+        """Wait until no driver in these pools is still listing its GPUs, without which a request cannot be judged."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_LISTING):
+                while any(state.inventory.listing_gpus for state in self._named(names)):
+                    self._news.clear()
+                    await self._news.wait()
+
+    def _named(self, names: Set[str | None]) -> list[PoolState]:
+        return [self[name] for name in names] if all(name is None or name in self for name in names) else list(self)
 
     def keeping_logs_of(self, name: str) -> Engine:
         """Return an engine that can read a pool's logs, even if the pool was removed.
@@ -104,6 +120,7 @@ class Pools:
         """Record the inventory that a pool's engine has reported."""
         inventory = state.with_taken_gpus(inventory)
         before, state.inventory = state.inventory, inventory
+        self._news.set()
         if replace(inventory, readings={}) != replace(before, readings={}):
             self._changed()
 

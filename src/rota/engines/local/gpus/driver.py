@@ -54,6 +54,11 @@ class DriverProbe:
         return seconds if seconds >= _SLOW else None
 
     @property
+    def is_starting(self) -> bool:
+        """Whether the driver has yet to give its first answer, and is not yet taken to be hung."""
+        return self._took is None and not self._killed and self._waited < _HUNG_AT_FIRST
+
+    @property
     def silence(self) -> str | None:
         """Why there is no answer to go by, if the driver is hung or has yet to give its first."""
         limit = _HUNG_AT_FIRST if self._took is None else max(_HUNG, 3 * self._took)

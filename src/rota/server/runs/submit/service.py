@@ -130,6 +130,8 @@ class Submissions:
         owner = principal.person.id
         # A personal server that this very command started has yet to hear from its clusters.
         await self._pools.wait_until_tried({each.request.pool for each in batch}, _POOL_WAIT)
+        with_gpus = {each.request.pool for each in batch if each.request.gpus.count or each.request.tasks.gpus}
+        await self._pools.wait_until_gpus_listed(with_gpus)
         for prepare in self._hooks.before_submit:
             await prepare(principal.person)
         try:
