@@ -121,6 +121,15 @@ def test_cpus_are_asked_for_unless_the_jobs_partition_has_a_rule_for_cpus_per_gp
     assert any("cpus" in word for word in given) == asked
 
 
+def test_a_share_of_cpus_keeps_within_the_partitions_cap_and_a_request_goes_as_written():
+    site, settings = read_site("PartitionName=gpu\n   MaxCPUsPerNode=2\n"), read_settings(Pool("hpc", added_by=1))
+    share = launch("A100:2")
+    assert "--cpus-per-task=2" in options_for(share, settings, NODES, site)
+    asked = replace(share, request=replace(share.request, millicpus=share.grant.shape.millicpus))
+    assert options_for(asked, settings, NODES, site) == options_for(asked, settings, NODES, Site())
+    assert "--cpus-per-task=2" not in options_for(asked, settings, NODES, site)
+
+
 @pytest.mark.parametrize(
     ("only", "but", "limits"),
     [

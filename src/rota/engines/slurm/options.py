@@ -40,7 +40,7 @@ def options_for(launch: Launch, settings: Settings, nodes: Nodes, site: Site) ->
         "qos": request.qos or settings.qos,
         "time": _time(launch),
         **_nodes(launch, nodes, split),
-        **_tasks(launch, not site.cpus_per_gpu_in.isdisjoint(partitions)),
+        **_tasks(launch, site, partitions),
         **_gpus(launch, kind),
         **memory,
         **_features(launch, settings),
@@ -112,7 +112,7 @@ def _features(launch: Launch, settings: Settings) -> dict[str, str]:
     return {name: "&".join(filter(None, [given.get(name), *features])) for name in names}
 
 
-def _tasks(launch: Launch, site_sets_cpus_per_gpu: bool) -> dict[str, int | None]:
+def _tasks(launch: Launch, site: Site, partitions: Sequence[str]) -> dict[str, int | None]:
     """Return the options for tasks and CPUs. No task count is made up, since SLURM_NTASKS changes what programs do.
 
     In Rota's own terms a GPU comes with its share of the node's CPUs, unless the site has a rule for that.
@@ -120,9 +120,12 @@ def _tasks(launch: Launch, site_sets_cpus_per_gpu: bool) -> dict[str, int | None
     request, shape = launch.request, launch.grant.shape
     tasks, sizing = request.tasks, request.sizing or Sizing()
     layout = {"ntasks": tasks.count, "ntasks-per-node": tasks.per_node, "ntasks-per-gpu": sizing.tasks_per_gpu}
-    if request.millicpus or (shape.gpus.count and not request.is_slurm_job and not site_sets_cpus_per_gpu):
+    gets_share = shape.gpus.count and not request.is_slurm_job and site.cpus_per_gpu_in.isdisjoint(partitions)
+    if request.millicpus or gets_share:
+        caps = [site.most_cpus[name] for name in partitions if name in site.most_cpus and not request.millicpus]
+        on_node = min([whole_cores(shape.millicpus), *caps])
         on_each = tasks.per_node or (sizing.tasks_per_gpu or 0) * shape.gpus.count or 1
-        cpus = max(whole_cores(shape.millicpus) // (-(-tasks.count // shape.nodes) if tasks.count else on_each), 1)
+        cpus = max(on_node // (-(-tasks.count // shape.nodes) if tasks.count else on_each), 1)
         return layout | {"cpus-per-task": min(tasks.cpus or cpus, cpus)}
     cpus_per = {"cpus-per-gpu": sizing.cpus_per_gpu} if sizing.cpus_per_gpu else {"cpus-per-task": tasks.cpus}
     return layout | cpus_per | {"mincpus": sizing.least_millicpus // CORE}

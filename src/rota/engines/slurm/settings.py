@@ -1,7 +1,8 @@
 """The settings of a Slurm pool, and those of its site that Rota must not override."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from rota.model.errors import BadInput, quoted
 from rota.model.pools import KEYS, Pool
@@ -92,6 +93,7 @@ class Site:
 
     cpus_per_gpu_in: frozenset[str] = frozenset()  # the partitions that DefCpuPerGPU applies to
     ulimits: tuple[str, ...] = ulimits.NAMES  # those of the submitter's that a job gets
+    most_cpus: Mapping[str, int] = field(default_factory=dict)  # MaxCPUsPerNode, by partition
 
 
 def read_site(shown: str) -> Site:
@@ -104,9 +106,11 @@ def read_site(shown: str) -> Site:
     only, but = limits("PropagateResourceLimits"), limits("PropagateResourceLimitsExcept")
     everything = only in ([], ["(NULL)"])
     names = tuple(name for name in ulimits.NAMES if (everything or name in only) and name not in but)
-    config, *partitions = re.split(r"(?m)^PartitionName=", shown)
-    ruled = (each.split()[0] for each in partitions if "DefCpuPerGPU=" in config + each)
-    return Site(frozenset(ruled), names)
+    config, *parts = re.split(r"(?m)^PartitionName=(\S+)", shown)
+    partitions = dict(zip(parts[::2], parts[1::2], strict=True))
+    ruled = frozenset(name for name, text in partitions.items() if "DefCpuPerGPU=" in config + text)
+    caps = {name: int(cap[1]) for name, text in partitions.items() if (cap := re.search(r"MaxCPUsPerNode=(\d+)", text))}
+    return Site(ruled, names, caps)
 
 
 def _listed(text: str) -> tuple[str, ...]:
