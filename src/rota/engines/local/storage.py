@@ -138,6 +138,9 @@ class LocalStorage(CopiedArtifacts):
     async def remove_volume(self, volume: Volume, account: Account) -> None:
         await self.volumes.remove(volume)
 
+    def _outputs_folder(self, run: int, account: Account) -> Path:
+        return self._artifacts.make(run, account)
+
     def _started(
         self, attempt: AttemptId, uid: int, at: float, outputs: list[str], shared: list[str], build_cache: str | None
     ) -> Started:

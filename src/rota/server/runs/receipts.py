@@ -7,7 +7,7 @@ from rota.model.errors import BadInput
 from rota.model.people import Principal
 from rota.model.pools import DEFAULT_POOL
 from rota.model.runs import Run
-from rota.model.words import format_credits, format_duration
+from rota.model.words import format_credits, format_duration, format_price
 from rota.server.core.core import Core
 from rota.server.features.notifications.service import Notifications
 from rota.server.pools.registry import Pools
@@ -69,13 +69,16 @@ def notes(core: Core, run: Run) -> list[str]:
     who = f"Each task of array {run.id}" if run.progress else f"Run {run.id}"
     time = f"for up to {format_duration(grant.time)}" if grant.time else "with no time limit"
     notes = [f"{who} gets {grant.shape} in pool {grant.pool}, {time}.", *cautions(grant)]
+    if core[Pools][grant.pool].engine.abilities.takes_sbatch_options and not (run.request.memory and run.request.time):
+        notes.append("That is an estimate: what it did not ask for is its Slurm site's default.")
     if sweep := run.progress and run.request.sweep:
         notes.append(f"`rota sweep {run.id}` ranks its trials by {sweep.metric}.")
     if rate := core[Pricing].highest_rate(grant.pool, grant.shape):
         most = f", so {format_credits(cost(rate, grant.time))} at most" if grant.time else ""
         if core[Pools][grant.pool].engine.abilities.rents:
             most += ", and its launch and teardown on top"
-        notes.append(f"It costs {grant.payer} {format_credits(rate)} an hour{most}.")
+        subject = "Each" if run.progress else "It"
+        notes.append(f"{subject} costs {grant.payer} {format_price(rate)} credits an hour{most}.")
         left = None if run.request.time else core[Ledger].available(grant.payer, run.submitted_at)
         if left is not None and left < cost(rate, grant.time or _LONG_RUN):
             lasts = format_duration(max(left, 0) * HOUR / rate, 2)

@@ -23,6 +23,7 @@ from rota.server.features.workspaces.service import Workspaces
 from rota.server.http.console.forms import Fields, checked
 from rota.server.http.console.rendering import is_refresh
 from rota.server.http.console.requests import PageRequest, Routes
+from rota.server.people.lost_access import LostAccess
 from rota.server.pools.registry import Pools
 from rota.wire.storage import StorageView
 
@@ -60,11 +61,7 @@ async def storage(request: PageRequest) -> Response:
         teams_by_workspace=core[Workspaces].reached_by(principal.person),
         volumes=[volume_view(request, volume) for volume in volumes.listed(principal)],
         buckets=[(bucket, _bucket_fields(bucket)) for bucket in buckets.listed(principal)],
-        pools=[
-            state.pool.name
-            for state in core[Pools]
-            if passes(state.pool.require_open_to, state.pool.first_allowed(principal.person.teams))
-        ],
+        pools=[state.pool.name for state in core[Pools] if state.pool.open_to_member_of(principal.person.teams)],
         may_resize=lambda name: passes(volumes.resizable, principal, name),
         may_remove_volume=lambda name: passes(volumes.removable, principal, name),
         may_browse=lambda name: passes(buckets.usable, principal.person, name),
@@ -119,8 +116,11 @@ async def change_bucket(request: PageRequest) -> Response:
     require_admin(request.principal, "change buckets")
     form, old = request.form, request.core[Buckets][request.form["name"]]
     bucket, credentials = _read_bucket(form, _bucket_fields(old) | form.changes(_bucket_fields(old)))
+    kills = request.core[LostAccess].warning_for_bucket(old, bucket)
     if (old.teams or old.users) and not (bucket.teams or bucket.users):
-        request.confirm(f"With no teams or people, bucket {old.name} is open to everyone.", "Open it")
+        request.confirm(f"With no teams or people, bucket {old.name} is open to everyone. {kills}".strip(), "Open it")
+    elif kills:
+        request.confirm(kills, "Save and kill")
     check = bool(credentials or bucket.location != old.location) and not form["untried"]
     await request.core[Buckets].change(request.principal, bucket, credentials, check)
     return request.done(f"Bucket {old.name} is changed.")
