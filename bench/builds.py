@@ -57,7 +57,7 @@ def main():
             (buildah("build", *options), timed(lab, QUIET, "image", "update", "bench", "--no-cache"))
             for _ in range(ROUNDS + 1)
         ]
-    return report("buildah build", "rota image update", rounds, TARGET)
+        return report("buildah build", "rota image update", rounds, TARGET)
 
 
 if __name__ == "__main__":
