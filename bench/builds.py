@@ -45,7 +45,7 @@ def bare_buildah(folder, podman):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--times", type=int, default=4)
+    parser.add_argument("--times", type=int, default=1)
     dockerfile = f"FROM {PYTHON}\n{STEP.format(times=parser.parse_args().times)}\n"
     with server_on_podman() as (lab, podman):
         lab.env["HOME"] = str(lab.folder)
