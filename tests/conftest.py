@@ -15,6 +15,7 @@ from tests.support.fork_server import ForkServer
 from tests.support.lab import FOUR_GPUS, Lab
 from tests.support.minio import Minio
 from tests.support.postgres import PostgresServer
+from tests.support.private_registry import PrivateRegistry
 from tests.support.released import Released, install_release
 from tests.support.shared import Shared
 from tests.support.simulated_clock import simulated_server
@@ -217,6 +218,13 @@ def podman(public_root):
 def docker(public_root):
     with ContainerHost(public_root, "docker") as host:
         yield host
+
+
+@pytest.fixture
+def registry(tmp_path_factory):
+    """A real image registry that wants a password."""
+    with PrivateRegistry(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry
 
 
 @pytest.fixture(scope="session")

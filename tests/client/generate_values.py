@@ -25,6 +25,7 @@ RETURNED = (
     storage.StorageView,
     storage.BucketView,
     storage.EntryView,
+    storage.RegistryLoginView,
     storage.SecretView,
     storage.ImageView,
 )

@@ -146,6 +146,9 @@ ROUTES = {
     "PATCH /v1/teams/{name}": Call(Needs.ADMIN, "vision", body={"weight": 2}),
     "GET /v1/projects": Call(Needs.USER),
     "POST /v1/projects": Call(Needs.ADMIN, body={"name": "atlas"}),
+    "PUT /v1/registries/{name}": Call(Needs.USER, "127.0.0.1:1", body={"username": "bob", "password": "x"}),
+    "GET /v1/registries": Call(Needs.USER),
+    "DELETE /v1/registries/{name}": Call(Needs.OWNER, "127.0.0.1:1", "user={bob}"),
     "PUT /v1/secrets/{name}": Call(Needs.USER, "KEY", body={"value": "x"}),
     "GET /v1/secrets": Call(Needs.USER),
     "DELETE /v1/secrets/{name}": Call(Needs.OWNER, "KEY", "user={bob}"),
@@ -215,6 +218,8 @@ def test_every_route_serves_those_whom_it_should_and_nobody_else(shared):
                 names["token"] = bob.json("token", "create")["id"]
             if route == "DELETE /v1/files/{name}":
                 status_of(url, "PUT /v1/files/workspace/content?path=file", token, {})
+            if route == "DELETE /v1/registries/{name}":
+                bob("registry", "login", call.name, "--username=bob", stdin="x")
             if route == "DELETE /v1/secrets/{name}":
                 bob("secret", "set", "KEY", stdin="x")
             status = status_of(url, f"{route.format(name=call.name)}?{call.query}".format(**names), token, call.body)

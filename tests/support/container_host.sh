@@ -27,7 +27,9 @@ outside() {
     (
         join
         echo $BASHPID >"$top/pid"
-        exec unshare --mount --net --cgroup --propagation private "$0" inside "$top" "$daemon" "$user"
+        # With PIDS_OF, it has the process ids of that process's namespace instead.
+        exec ${PIDS_OF:+nsenter --target "$PIDS_OF" --pid} unshare ${PIDS_OF:+--mount-proc} --mount --net --cgroup \
+            --propagation private "$0" inside "$top" "$daemon" "$user"
     ) >"$top/log" 2>&1 </dev/null &
     disown
     cat >/dev/null
@@ -56,7 +58,7 @@ inside() {
     mkdir -p /etc/containers /etc/cdi /etc/docker
     mount --bind "$top/cdi" /etc/cdi
     echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json
-    printf '[[registry]]\nlocation = "localhost:5000"\ninsecure = true\n' >/etc/containers/registries.conf
+    printf '[[registry]]\nlocation = "localhost"\ninsecure = true\n' >/etc/containers/registries.conf
     mount --make-rshared /
     /usr/bin/python3 -I "$(dirname "$0")/registry.py" "$top/registry" 5000 &
     "start_$daemon"

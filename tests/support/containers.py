@@ -67,10 +67,10 @@ def _layers(folder):
 class ContainerHost:
     """A running daemon, as a context manager. `daemon` is "podman" or "docker". With a `user`, it is rootless.
 
-    `old` takes Debian 12's Podman 4.3.
+    `old` takes Debian 12's Podman 4.3. With `pids_of`, the daemon is in that process's PID namespace.
     """
 
-    def __init__(self, public_root, daemon, user=None, old=False):
+    def __init__(self, public_root, daemon, user=None, old=False, pids_of=None):
         variable = f"ROTA_TEST_{'OLD_' if old else ''}{daemon.upper()}"
         if not all(map(os.environ.get, (variable, "ROTA_TEST_BUILDAH"))) or not os.path.isdir("/sys/fs/cgroup/unified"):
             pytest.skip(f"needs {variable}, ROTA_TEST_BUILDAH and cgroup v1")
@@ -84,7 +84,7 @@ class ContainerHost:
             os.chown(self.folder, user.pw_uid, user.pw_gid)
         script = Path(__file__).with_name("container_host.sh")
         self._command = [script, "outside", self.folder, daemon, user.pw_name if user else ""]
-        self._programs = "env", f"ROTA_TEST_{daemon.upper()}={os.environ[variable]}"
+        self._programs = "env", f"ROTA_TEST_{daemon.upper()}={os.environ[variable]}", f"PIDS_OF={pids_of or ''}"
         self.api = httpx2.Client(
             transport=httpx2.HTTPTransport(uds=str(self.socket)), base_url="http://daemon", timeout=120
         )
@@ -136,6 +136,10 @@ class ContainerHost:
         ours = (each for each in found if each["Labels"].get("rota.home") == str(lab.home.resolve()))
         return {int(each["Labels"]["rota.run"]): each for each in ours}
 
+    @property
+    def busybox_layer(self):
+        return (self._layers / "busybox.tar").read_bytes()
+
     def images(self):
         return {tag for each in self.api.get("/images/json").json() for tag in each["RepoTags"] or ()} - {
             "<none>:<none>"
@@ -151,7 +155,7 @@ class ContainerHost:
             (top / folder / digest).write_bytes(data)
             return {"mediaType": f"{kind}.{media}", "size": len(data), "digest": digest}
 
-        layer = (self._layers / "busybox.tar").read_bytes()
+        layer = self.busybox_layer
         architecture = self.api.get("/version").json()["Arch"]
         rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
         config = {"architecture": architecture, "os": "linux", "config": {"Env": [f"IMAGE={name}"]}, "rootfs": rootfs}

@@ -76,7 +76,7 @@ class Machine:
         settings = yaml.safe_load(data.decode() if hasattr(data, "decode") else base64.b64decode(data))
         (user,), disk = settings["users"], self.disk
         name = user["name"]
-        for folder in ("usr", "dev", "proc", "run", "mnt", "tmp", "root", "var/log", "etc/ssh", "etc/pam.d"):
+        for folder in ("usr", "dev", "proc", "sys", "run", "mnt", "tmp", "root", "var/log", "etc/ssh", "etc/pam.d"):
             (disk / folder).mkdir(parents=True)
         (disk / "etc/apt/apt.conf.d").mkdir(parents=True)
         (disk / "home" / name / ".ssh").mkdir(parents=True)
@@ -89,6 +89,7 @@ class Machine:
             f"{name}:*:1000:1000::/home/{name}:{user['shell']}\n",
             "etc/group": f"root:x:0:\n{name}:x:1000:\n",
             "etc/hosts": "127.0.0.1 localhost machine\n",
+            "etc/resolv.conf": "",
             "etc/sudoers": "Defaults !pam_acct_mgmt, !pam_session, !pam_setcred, !use_pty\n"
             f'Defaults secure_path="/usr/sbin:/usr/bin"\n{name} {user["sudo"]}\n',
             "etc/pam.d/other": "auth required pam_permit.so\n",

@@ -24,6 +24,7 @@ from rota.client.values import (
     Image,
     Limit,
     Node,
+    RegistryLogin,
     Run,
     Sample,
     Secret,
@@ -33,6 +34,7 @@ from rota.client.values import (
 )
 from rota.model.errors import BadInput
 from rota.model.sizes import MAX_BATCH
+from rota.model.storage.registries import registry_host
 from rota.model.storage.secrets import checked_secret_name
 from rota.model.storage.volumes import volume_name
 from rota.wire.options import BY_NAME
@@ -282,6 +284,19 @@ class Client:
 
     def remove_build_cache(self, *, user: str | None = None) -> None:
         self._transport.delete("/build-cache", user=user)
+
+    def registry_logins(self) -> list[RegistryLogin]:
+        """List logins at image registries, without their passwords."""
+        return list(map(RegistryLogin.from_json, self._transport.get("/registries")))
+
+    def registry_login(self, host: str, username: str, password: str, *, team: str | None = None) -> RegistryLogin:
+        """Store a login with which private images are pulled, unless the registry refuses it."""
+        path, body = f"/registries/{registry_host(host)}", {"username": username, "password": password, "team": team}
+        return RegistryLogin.from_json(self._transport.call("PUT", path, body, {}, repeatable=True))
+
+    def registry_logout(self, host: str, *, team: str | None = None, user: str | None = None) -> None:
+        """Remove a login at an image registry."""
+        self._transport.delete(f"/registries/{registry_host(host)}", team=team, user=user)
 
     def secrets(self) -> list[Secret]:
         """List secrets, without their values."""

@@ -352,6 +352,17 @@ class Entry(_Value):
 
 
 @dataclass(frozen=True)
+class RegistryLogin(_Value):
+    host: str
+    username: str
+    user: str | None
+    team: str | None
+    set_by: str
+    set_at: datetime
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class Secret(_Value):
     name: str
     user: str | None

@@ -18,6 +18,7 @@ from rota.model.requests import Grant, Request, Script
 from rota.model.runs import AttemptId, Mode, Outcome, Step
 from rota.model.samples import Counters
 from rota.model.storage.mounts import Mount, MountKind
+from rota.model.storage.registries import Login, repository_of
 from rota.model.storage.volumes import Backing, Volume
 from rota.model.storage.workspaces import Artifact, Sharing
 from rota.node.buckets.plans import BucketSpec
@@ -55,6 +56,7 @@ class Abilities:
     takes_sbatch_options: bool = False  # including accounts, and options that Rota does not know
     shared_paths: tuple[str, ...] = ("/",)  # the folders that its nodes see as the server does
     guards_keys: bool = False  # a run's owner cannot get at the credentials of its buckets
+    guards_logins: bool = False  # nor at the login with which its image is pulled
     closes_ports: bool = False  # it can close the ports of a replica whose role asks for that
     sets_login_variables: bool = False  # its nodes have their own HOME, USER and LOGNAME
     caution: str = ""  # a risk that whoever adds the pool must be told of
@@ -99,6 +101,13 @@ class Launch:
     rclone: str | None = None  # the path of the server's rclone
     volumes: Mapping[str, Volume] = field(default_factory=dict)  # those that its mounts name
     sharing: Sharing = field(default_factory=Sharing)  # how its team's and project's files are told apart
+    # Its owner's login for each repository that it names. None is for one that only others have used a login for.
+    logins: Mapping[str, Login | None] = field(default_factory=dict)
+
+    @property
+    def image_login(self) -> Login | None:
+        """The login with which the grant's image is pulled."""
+        return self.logins.get(repository_of(self.grant.image or "") or "")
 
     def source_of(self, mount: Mount) -> str:
         """Return where a mount's files come from. For a volume, that is the backing that its engine made."""
@@ -326,6 +335,9 @@ class RunsContainers(Protocol):
 
     async def kept(self) -> Sequence[int]:
         """Return the ids of runs that still have a container on this engine."""
+
+    async def push_image(self, name: str, repository: str, login: Login | None) -> None:
+        """Push an image that Rota built to a repository, as `latest`. Raises Rejected with the registry's words."""
 
     async def discard(self, run: int) -> None:
         """Remove the container of a run that has ended, with its files."""

@@ -12,7 +12,7 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 import rota
-from rota.slurm_syntax.shims import COMMANDS, shim
+from rota.slurm_syntax.shims import COMMANDS, MARK, shim
 
 _MAIN = "import sys\nfrom rota.node.supervisor.launcher import main\nmain(sys.argv[1:])\n"
 _PACKAGES = ("archive", "cli", "client", "model", "node", "slurm_syntax")
@@ -43,6 +43,12 @@ def build(folder: Path) -> Path:
         draft.chmod(0o644)
         draft.replace(zipapp)
     return zipapp
+
+
+def for_image(command: bytes) -> bytes:
+    """Return a Slurm-named command that uses an image's Python, and this Rota even if the image has its own."""
+    text = b"#!/usr/bin/env python3\n" + command[command.index(MARK.encode()) :]
+    return text.replace(b"sys.path.append(", b"sys.path.insert(0, ")
 
 
 def with_commands(zipapp: Path, environment: Mapping[str, str], login: bool) -> dict[str, str]:

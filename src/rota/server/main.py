@@ -51,6 +51,7 @@ FEATURES = (
     "features.notifications",
     "features.secrets",
     "features.images",
+    "features.registries",
     "features.volumes",
     "features.buckets",
     "features.workspaces",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rota.model.sizes import MAX_QUEUED
+from rota.model.storage.registries import SiteRegistry
 from rota.planner.snapshot import DEFAULT_HALF_LIFE
 from rota.server.attempts.stage_out import DEFAULT_DEADLINE
 from rota.server.features.notifications.channels import NO_CHANNELS, Channels
@@ -22,6 +23,7 @@ class Settings:
     drain_deadline: int = DEFAULT_DEADLINE  # seconds that a run waits for its stage-out to buckets
     channels: Channels = NO_CHANNELS
     provider: Provider | None = None
+    registry: SiteRegistry | None = None
     keep_logs: float | None = None  # seconds from a run's end; None keeps them for ever
     keep_environments: int = DEFAULT_KEEP  # seconds from a run's end
     make_barrier: MakeBarrier | None = None

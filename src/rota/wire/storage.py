@@ -44,6 +44,16 @@ class EntryView(TypedDict):
     modified_at: Timestamp | None
 
 
+class RegistryLoginView(TypedDict):
+    host: str
+    username: str
+    user: str | None
+    team: str | None
+    set_by: str
+    set_at: Timestamp
+    warnings: list[str]  # where it has just been set
+
+
 class SecretView(TypedDict):
     name: str
     user: str | None

@@ -97,6 +97,11 @@ SECTIONS = {
             "image delete": "Delete an image, and keep its Dockerfile",
             "image prune": "Remove your build cache",
         },
+        "commands.storage.registries": {
+            "registry login": "Keep a login with which private images are pulled",
+            "registry list": "List your registry logins and your teams'",
+            "registry logout": "Remove a registry login",
+        },
     },
     "Storage": {
         "commands.storage.files": {

@@ -42,6 +42,7 @@ class Record:
     shipped: bool
     drains: bool  # it can write to a bucket
     paid_for: float | None  # the time that it states, whose whole cost is held
+    as_root: bool = False  # its job has an image
     place: Place | None = None  # the latest that was tried, where there may be machines
     tried_at: float = 0
     addresses: tuple[Address, ...] = ()
@@ -183,7 +184,8 @@ class CloudAttempt:
         self._reporter.update(self.report())
 
     def _machine(self, rank: int, address: Address) -> Machine:
-        return Machine(self.record.shares[rank].node, address, self.context.key, self.mirror.copy)
+        record = self.record
+        return Machine(record.shares[rank].node, address, self.context.key, self.mirror.copy, record.as_root)
 
 
 def ending(cause: Cause, detail: str = "") -> Outcome:

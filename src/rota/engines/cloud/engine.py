@@ -63,6 +63,7 @@ class CloudEngine(BaseEngine):
         self.abilities = Abilities(
             places_work=True,
             rents=True,
+            images=self.settings.provider.virtual,
             sets_login_variables=True,
             shared_paths=(),
             caution=self.settings.provider.caution,
@@ -171,6 +172,7 @@ class CloudEngine(BaseEngine):
             shipped=bool(launch.upload),
             drains=not all(each.read_only for each in launch.buckets),
             paid_for=launch.request.time and launch.grant.time,
+            as_root=bool(launch.grant.image),
         )
         copy = self._spool(launch.attempt)
         try:

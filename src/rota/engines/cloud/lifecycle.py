@@ -118,6 +118,8 @@ async def _make_ready(attempt: CloudAttempt, launch: Launch, secret: str, rank: 
     """
     machine, peers = attempt.machines[rank], [each.private for each in attempt.record.addresses]
     context, boot = attempt.context, attempt.record.order.boot
+    if image := launch.grant.image:
+        attempt.set_note(f"Its machine is starting, and pulling {image}.")
     await machine.stage(launch, rank, peers, secret, context.zipapp, boot, context.settings.provider)
     await machine.lease(lease_length(attempt) + LAUNCH_TIMEOUT)
     if rank:

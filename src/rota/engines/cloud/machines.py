@@ -8,13 +8,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rota.engines.cloud import watchdog
+from rota.engines.cloud import containers, watchdog
+from rota.engines.cloud.containers import Sandbox
 from rota.engines.cloud.messages import Address
 from rota.engines.cloud.providers import Provider
 from rota.engines.protocol import DEFAULT_PATH, Launch, Rejected, Unreachable
 from rota.engines.remote import mirrors
 from rota.engines.remote.connection import SHELL, HelperConnection, Ran, last_words
-from rota.engines.remote.spec import GangSpool
+from rota.engines.remote.spec import GangSpool, without_login
 from rota.engines.spec import binds_of, bucket_plan, with_buckets_placed
 from rota.model.storage import workspaces
 from rota.model.storage.mounts import MountKind, of_kind
@@ -42,6 +43,7 @@ _SSH_OPTIONS = (
     "ServerAliveInterval=10",
 )
 _AS_ROOT = 'if [ "$(id -u)" = 0 ]; then exec sh -es; else exec sudo -n sh -es; fi'
+_ROOTS_SHELL = 'if [ "$(id -u)" = 0 ]; then exec {0}; else exec sudo -nH {0}; fi'.format(shlex.join(SHELL))
 _BEGIN = f"import sys; sys.path.insert(0, {ZIPAPP!r}); from rota.node.remote.cloud import main; main()"
 
 # These two do what matters of SkyPilot's setup commands, which go with its runtime. Every step may fail, since an image
@@ -77,8 +79,9 @@ class Machine:
     Its calls raise Unreachable. A job's owner is root there, so no answer is trusted.
     """
 
-    def __init__(self, name: str, address: Address, key: Path, copy: Spool) -> None:
+    def __init__(self, name: str, address: Address, key: Path, copy: Spool, as_root: bool = False) -> None:
         self.name, self.address, self._copy = name, address, copy
+        self._shell = ["sh", "-c", shlex.quote(_ROOTS_SHELL)] if as_root else SHELL
         self._key = os.path.relpath(key, copy.path)  # ssh would read a % in the server's own path
         self._connection: HelperConnection | None = None
         self._connecting = asyncio.Lock()
@@ -109,7 +112,7 @@ class Machine:
     ) -> None:
         """Send the machine its spool and programs.
 
-        It may be repeated. Raises Rejected if the machine cannot be made to halt itself.
+        It may be repeated. Raises Rejected if the machine cannot be made to halt itself, or to run the image.
         """
         connection = await self.connection()
         said = await self._run("sh", "-c", 'echo "$(id -u):$(id -g)"; env -0')
@@ -117,9 +120,11 @@ class Machine:
         login = dict(each.split("=", 1) for each in variables.split("\0") if "=" in each)
         hosts = [f"{address} {share.node}" for address, share in zip(addresses, launch.shares, strict=True)]
         await self._prepare(owner, hosts, boot, provider)
-        if python := (await self._run("sh", "-s", stdin=_USER_PYTHON)).stdout.strip():
+        if sandbox := await containers.start(connection, launch) if launch.grant.image else None:
+            login = sandbox.environment
+        elif python := (await self._run("sh", "-s", stdin=_USER_PYTHON)).stdout.strip():
             login["PATH"] = f"{python}:{login.get('PATH', DEFAULT_PATH)}"
-        files = files_for(launch, rank, login, addresses, secret)
+        files = files_for(launch, rank, login, addresses, secret, sandbox)
         await connection.put(files, sorted({*map(os.path.dirname, files), REMOTE.file(INBOX), NEWS}), 0o700)
         surroundings: dict[str, str] = await connection.call(dict[str, str], "surroundings", folder=TOP)
         await connection.call(None, "link", target=surroundings.get("python", ""), path=PYTHON)
@@ -181,7 +186,7 @@ class Machine:
         address = self.address
         options = (*_SSH_OPTIONS, f"HostKeyAlias={self.name}", "UserKnownHostsFile=known_hosts")
         ssh = ["ssh", "-TF", os.devnull, "-i", self._key, *(f"-o{each}" for each in options), f"-p{address.port}"]
-        command = [*ssh, "-l", address.user, "--", address.host, *SHELL]
+        command = [*ssh, "-l", address.user, "--", address.host, *self._shell]
         try:
             connection = await HelperConnection.start(
                 partial(asyncio.create_subprocess_exec, *command, cwd=self._copy.path, start_new_session=True)
@@ -206,10 +211,15 @@ def for_cloud_machine(launch: Launch, mounts_buckets: bool) -> Launch:
 
 
 def files_for(
-    launch: Launch, rank: int, login: Mapping[str, str], addresses: Sequence[str], secret: str
+    launch: Launch,
+    rank: int,
+    login: Mapping[str, str],
+    addresses: Sequence[str],
+    secret: str,
+    sandbox: Sandbox | None = None,
 ) -> dict[str, bytes]:
     """Return the files by their paths on the machine. `login` is the environment that the machine gives a login."""
-    remote = GangSpool(launch, rank, addresses, secret)
+    remote = GangSpool(without_login(launch) if sandbox else launch, rank, addresses, secret)
     environment = {
         **{name: value for name, value in login.items() if not name.startswith(_OF_THE_LOGIN)},
         **remote.gang_environment(launch.grant.shape.gpus.count),
@@ -217,7 +227,11 @@ def files_for(
         workspaces.VARIABLES[workspaces.SCRATCH]: SCRATCH,
     }
     plan = bucket_plan(launch, BUCKETS, [RCLONE, "rclone"], kept=True)
-    files = remote.finish(replace(remote.spec(environment), binds=binds_of(with_buckets_placed(launch, plan))))
+    spec = replace(remote.spec(environment), binds=binds_of(with_buckets_placed(launch, plan)))
+    if sandbox:
+        files = containers.with_images_python(remote.finish(containers.contained(spec, sandbox)))
+    else:
+        files = remote.finish(spec)
     if launch.buckets:
         files[f"{SPOOL}/{PLAN}"] = encode(plan)
     return files

@@ -45,6 +45,7 @@ class Api:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.pods = f"/api/v1/namespaces/{settings.namespace}/pods"
+        self.secrets = f"/api/v1/namespaces/{settings.namespace}/secrets"
         # Each running pod keeps a connection.
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), read_bufsize=_LONGEST_EVENT)
         self._credentials: _Credentials | None = None

@@ -10,11 +10,13 @@ from typing import Generic, TypeVar
 from rota.engines.base import retry
 from rota.engines.kubernetes.api import Api, Declined, Json
 from rota.engines.kubernetes.capacity import fair_part
-from rota.engines.kubernetes.manifests import PodOptions, pod_for
+from rota.engines.kubernetes.manifests import PodOptions, pod_for, pull_secret, secret_name
 from rota.engines.kubernetes.objects import Amounts, Machine, Pod, Policy, read_node, read_pod
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Launch, Rejected, Unreachable
 from rota.model.nodes import Share
+from rota.model.runs import AttemptId
+from rota.model.storage.registries import Login
 
 T = TypeVar("T")
 
@@ -180,9 +182,30 @@ class ClusterConnection:
 
         await retry(once, _RETRY)
 
-    async def validate(self) -> None:
+    async def make_pull_secret(self, attempt: AttemptId, login: Login) -> None:
+        try:
+            await self.api.call("POST", self.api.secrets, pull_secret(self.owner, attempt, login))
+        except Declined as refusal:
+            if refusal.status == HTTPStatus.FORBIDDEN and "exceeded quota" not in str(refusal):
+                words = f"Kubernetes refused the secret with its login at {login.host}: {refusal}."
+                raise Rejected(f"{words} {self._to_grant_rights}") from None
+            if "already exists" not in str(refusal):  # as it does if the answer to an earlier try was lost
+                raise
+
+    async def delete_pull_secret(self, attempt: AttemptId) -> None:
+        try:
+            await self.api.call("DELETE", f"{self.api.secrets}/{secret_name(self.owner, attempt)}")
+        except Declined as refusal:
+            if refusal.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    @property
+    def _to_grant_rights(self) -> str:
         namespace = self.settings.namespace
-        hint = f"Have the cluster's admin run `rota pool role --namespace {namespace} | kubectl apply -f -`."
+        return f"Have the cluster's admin run `rota pool role --namespace {namespace} | kubectl apply -f -`."
+
+    async def validate(self) -> None:
+        namespace, hint = self.settings.namespace, self._to_grant_rights
         if lacking := [f"{right[0]} {right[1]}" for right in _RIGHTS if not await self._may(*right)]:
             raise Rejected(
                 f"With these credentials and namespace {namespace}, Rota may not {', '.join(lacking)}.\n{hint}"

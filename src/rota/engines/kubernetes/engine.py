@@ -111,7 +111,11 @@ class KubernetesEngine(BaseEngine):
             await self._wait_until_deleted(set(self._deleting))
         if str(launch.attempt) in self._gangs:
             return
+        if launch.grant.image == self._image:  # it is everyone's, and may be on the nodes with no registry behind it
+            launch = replace(launch, logins={})
         record = Record.of(launch, self._cluster)
+        if login := launch.image_login:
+            await self._cluster.make_pull_secret(launch.attempt, login)
         try:
             record.make_folder(self._spool(launch.attempt))
         except OSError as error:
@@ -138,8 +142,11 @@ class KubernetesEngine(BaseEngine):
     async def release(self, attempt: AttemptId) -> None:
         if not ((gang := self._gangs.get(str(attempt))) and gang.record.outcome):
             return
-        spools.release(self.home, attempt, gang.copy)
-        del self._gangs[str(attempt)]
+        if gang.record.has_pull_secret:
+            await self._cluster.delete_pull_secret(attempt)
+        if str(attempt) in self._gangs:  # another call may have overtaken this one
+            spools.release(self.home, attempt, gang.copy)
+            del self._gangs[str(attempt)]
 
     async def checks(self) -> Sequence[Check]:
         name, settings = self._name, self._settings

@@ -52,6 +52,7 @@ class Record:
     finishing: Outcome | None = None  # once no process of the job's is left in any of its pods
     uid: int | None = None  # its owner's
     remark: str = ""  # for its outcome
+    has_pull_secret: bool = False
 
     @classmethod
     def of(cls, launch: Launch, cluster: ClusterConnection) -> "Record":
@@ -62,6 +63,7 @@ class Record:
         nodes = tuple(share.node for share in launch.shares)
         slots = tuple(slot for share in launch.shares for slot in share.slots)
         record = cls(nodes, slots, time.time(), where if launch.upload else None, launch.grace, launch.grant.time)
+        record = replace(record, has_pull_secret=bool(launch.image_login))
         if lacking := [resource for resource, amount in cluster.rdma_for(launch).items() if not amount]:
             record = replace(record, remark=f"Its pods had no {listed(lacking)}: a node had none to spare for them.")
         return replace(record, uid=launch.account.uid, drains=not all(each.read_only for each in launch.buckets))

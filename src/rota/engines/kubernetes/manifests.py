@@ -4,6 +4,7 @@ A pod starts with no job in it. The server sends the job to the pod agent, throu
 """
 
 import inspect
+import json
 import math
 from functools import cache, partial
 from types import ModuleType
@@ -18,6 +19,7 @@ from rota.engines.protocol import Launch
 from rota.model.nodes import Share
 from rota.model.pools import Toleration, accelerator_tolerations
 from rota.model.runs import AttemptId
+from rota.model.storage.registries import Login, docker_config, repository_of
 from rota.model.units import CORE, MIB, whole_cores
 from rota.node.pods import AGENT_PORT, HOSTS, PROBE_PORT, PYTHON, TOP, ZIPAPP, boot, lending
 
@@ -56,6 +58,21 @@ def pod_name(owner: str, attempt: AttemptId, rank: int) -> str:
     return f"rota-{attempt.run}-{attempt.number}-{rank}-{owner}"
 
 
+def secret_name(owner: str, attempt: AttemptId) -> str:
+    return f"rota-{attempt.run}-{attempt.number}-{owner}"
+
+
+def pull_secret(owner: str, attempt: AttemptId, login: Login) -> Json:
+    """Return the manifest of the secret with which an attempt's image is pulled. Only kubelets are given it."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "kubernetes.io/dockerconfigjson",
+        "metadata": {"name": secret_name(owner, attempt), "labels": _labels(owner, attempt)},
+        "stringData": {".dockerconfigjson": json.dumps(docker_config(login))},
+    }
+
+
 def host_name(node: str) -> str:
     return node.partition(".")[0][:63].rstrip("-")
 
@@ -65,14 +82,16 @@ def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, options: 
     share, account = launch.shares[rank], launch.account
     policy, python_from, strict_groups, rdma = options
     container = partial(_container, share=share, limits=policy.limits)
+    pulling: Json = {"imagePullPolicy": "Always"} if _may_be_private(launch) else {}
+    own_secrets = [secret_name(owner, launch.attempt)] if launch.image_login else []
     volumes, mounts = _storage(launch, folders := Folders(launch, settings, owner))
     first = [_running(lending, PYTHON) | container(LENDER, python_from)] if python_from else []
     if len(launch.shares) > 1:
         # The peers' addresses are known only later, and the kubelet's own hosts file is root's.
         command = ["/bin/sh", "-c", f": >{HOSTS}"]
-        first.append(container("hosts", launch.grant.image) | {"command": command})
+        first.append(container("hosts", launch.grant.image) | pulling | {"command": command})
         mounts.append({"name": "rota", "mountPath": "/etc/hosts", "subPath": HOSTS.removeprefix(f"{TOP}/")})
-    job = _running(boot, AGENT_PORT, ZIPAPP, PYTHON, settings.lost_after) | container(JOB, launch.grant.image)
+    job = _running(boot, AGENT_PORT, ZIPAPP, PYTHON, settings.lost_after) | container(JOB, launch.grant.image) | pulling
     job["volumeMounts"] += mounts
     job["resources"]["limits"].update(rdma)
     job["env"].append({"name": ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
@@ -82,7 +101,7 @@ def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, options: 
         "kind": "Pod",
         "metadata": {
             "name": pod_name(owner, launch.attempt, rank),
-            "labels": {"app.kubernetes.io/managed-by": "rota", OWNER: owner, ATTEMPT: str(launch.attempt)},
+            "labels": _labels(owner, launch.attempt),
             "annotations": {**_NOT_EVICTED, "rota/user": account.name},
         },
         "spec": {
@@ -106,9 +125,22 @@ def pod_for(launch: Launch, rank: int, settings: Settings, owner: str, options: 
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "runtimeClassName": settings.runtime_class or (policy.gpu_runtime_class if nvidia_devices(share) else None),
-            "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+            "imagePullSecrets": [{"name": name} for name in (*own_secrets, *settings.pull_secrets)],
         },
     }
+
+
+def _labels(owner: str, attempt: AttemptId) -> Json:
+    return {"app.kubernetes.io/managed-by": "rota", OWNER: owner, ATTEMPT: str(attempt)}
+
+
+def _may_be_private(launch: Launch) -> bool:
+    """Return whether the kubelet must ask the registry, and not just use the node's copy of the image.
+
+    A name that is of no repository could be the id of any image on the node.
+    """
+    repository = repository_of(launch.grant.image or "")
+    return not repository or repository in launch.logins
 
 
 def _running(module: ModuleType, *arguments: object) -> Json:

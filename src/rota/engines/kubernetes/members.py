@@ -294,7 +294,8 @@ class Member:
         crowded = bool(
             pod and pod.unschedulable and not on_demand and cluster.is_crowded(self.placement.node, pod.requests)
         )
-        if (symptom := symptoms.of_pod(pod, begun, on_demand, crowded)) or self._agent:
+        has_secrets = bool(self._manifest and self._manifest["spec"]["imagePullSecrets"])
+        if (symptom := symptoms.of_pod(pod, begun, on_demand, crowded, has_secrets)) or self._agent:
             return symptom
         return Symptom(Cause.LAUNCH_FAILED, f"Its pod has not answered{_because(self._error)}.", None)
 

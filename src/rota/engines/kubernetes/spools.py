@@ -8,9 +8,8 @@ from rota.engines.kubernetes.folders import RUN_FOLDER, Folders
 from rota.engines.kubernetes.manifests import ADDRESS, host_name
 from rota.engines.kubernetes.settings import Settings
 from rota.engines.protocol import Abilities, Launch
-from rota.engines.remote.spec import GangSpool
+from rota.engines.remote.spec import GangSpool, without_login
 from rota.engines.spec import bucket_plan
-from rota.model.requests import LOGIN
 from rota.model.storage.workspaces import VARIABLES
 from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
@@ -23,7 +22,14 @@ _GKE_DRIVER = {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64", "PATH": "/usr/local
 
 def abilities_of(settings: Settings) -> Abilities:
     shared = tuple(folder.path for folder in settings.shared)
-    return Abilities(images=True, needs_image=True, private_ports=True, sets_login_variables=True, shared_paths=shared)
+    return Abilities(
+        images=True,
+        needs_image=True,
+        guards_logins=True,
+        private_ports=True,
+        sets_login_variables=True,
+        shared_paths=shared,
+    )
 
 
 def files_for(
@@ -34,7 +40,7 @@ def files_for(
     if launch.upload or not launch.request.folder:
         launch = launch.moved_to(f"{RUN_FOLDER}/folder" if launch.upload else home)
     addresses = [each[ADDRESS] for each in found]
-    remote = GangSpool(_without_login(launch), rank, addresses, secret)
+    remote = GangSpool(without_login(launch), rank, addresses, secret)
     cards = nvidia_devices(launch.shares[rank])
     environment = {
         **found[rank],
@@ -58,13 +64,6 @@ def files_for(
 def _appended(path: str | None, folder: str) -> str:
     folders = path.split(":") if path else []
     return ":".join(folders if folder in folders else [*folders, folder])
-
-
-def _without_login(launch: Launch) -> Launch:
-    """Run the script without a login shell, which would undo the image's environment. The image may lack bash too."""
-    if not ((script := launch.script) and script.interpreter[: len(LOGIN)] == LOGIN):
-        return launch
-    return replace(launch, script=replace(script, interpreter=script.interpreter[len(LOGIN) :]))
 
 
 def _hosts(launch: Launch, addresses: Sequence[str]) -> bytes:

@@ -9,7 +9,8 @@ from rota.model.words import format_duration
 
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
-_NO_SUCH_IMAGE = ("not found", "manifest unknown", "denied", "unauthorized", "forbidden")
+_NO_SUCH_IMAGE = ("not found", "manifest unknown")
+_NOT_ALLOWED = ("denied", "unauthorized", "forbidden")
 _PULL_PATIENCE = 45  # for the kubelet's first three tries
 _BIND_PATIENCE = 120  # an earlier pod may still be on its way out
 _FOR_THE_PLANNER = 1  # time for the planner to hear of the other pods too
@@ -51,7 +52,9 @@ def of_deletion(pod: Pod | None) -> Symptom:
     return Symptom(Cause.LOST, _sentence("Its pod was deleted", pod.disruption if pod else None))
 
 
-def of_pod(pod: Pod | None, begun: bool, on_demand: bool, crowded_out: bool) -> Symptom | None:
+def of_pod(
+    pod: Pod | None, begun: bool, on_demand: bool, crowded_out: bool, has_secrets: bool = False
+) -> Symptom | None:
     """Return what is wrong with a pod, or None while its job's container runs.
 
     `crowded_out` is whether other pods have taken the capacity that was planned for it.
@@ -66,7 +69,7 @@ def of_pod(pod: Pod | None, begun: bool, on_demand: bool, crowded_out: bool) -> 
             return Symptom(Cause.REQUEUED, words, _FOR_THE_PLANNER, "crowded")
         return Symptom(Cause.LAUNCH_FAILED, words, None if on_demand else _BIND_PATIENCE, "unbound")
     for container in pod.containers:
-        if symptom := _of_container(container, begun, pod.disruption):
+        if symptom := _of_container(container, begun, pod.disruption, has_secrets):
             return symptom
     if pod.runs:
         return None
@@ -74,14 +77,16 @@ def of_pod(pod: Pod | None, begun: bool, on_demand: bool, crowded_out: bool) -> 
     return Symptom(Cause.LAUNCH_FAILED, f"Its pod {doing if pod.node else 'has yet to be scheduled'}.", None)
 
 
-def _of_container(container: Container, begun: bool, disruption: str | None) -> Symptom | None:
+def _of_container(container: Container, begun: bool, disruption: str | None, has_secrets: bool) -> Symptom | None:
     reason, message = container.reason, container.message
     if container.state == "terminated" and (container.exit_code or container.name == JOB):
         return _of_exit(container, begun, disruption)
     if reason in _HOPELESS:
         return Symptom(Cause.LAUNCH_FAILED, _sentence("Its image cannot be used", message))
     if reason in _PULL_FAILED:
-        patience = 0 if any(sign in message.lower() for sign in _NO_SUCH_IMAGE) else _PULL_PATIENCE
+        # A busy kubelet makes its first try before it has the pod's pull secrets.
+        final = _NO_SUCH_IMAGE if has_secrets else (*_NO_SUCH_IMAGE, *_NOT_ALLOWED)
+        patience = 0 if any(sign in message.lower() for sign in final) else _PULL_PATIENCE
         return Symptom(Cause.LAUNCH_FAILED, _sentence("Its image cannot be pulled", message), patience, "pull")
     if container.state == "waiting" and reason.endswith("Error"):
         return Symptom(Cause.LAUNCH_FAILED, _sentence("Its container cannot be made", message), _PULL_PATIENCE, "make")

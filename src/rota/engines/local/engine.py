@@ -32,6 +32,7 @@ from rota.engines.uploads import UploadStore, link_or_copy
 from rota.model.checks import Check
 from rota.model.nodes import Inventory
 from rota.model.runs import AttemptId
+from rota.model.storage.registries import Login
 from rota.model.units import whole_cores
 from rota.node.isolation.cgroups import Cgroup
 from rota.node.supervisor.uploads import ARCHIVE
@@ -177,6 +178,9 @@ class LocalEngine(BaseEngine):
 
     async def kept(self) -> Sequence[int]:
         return await self._containers.kept()
+
+    async def push_image(self, name: str, repository: str, login: Login | None) -> None:
+        await self._containers.images.push(name, repository, login)
 
     async def discard(self, run: int) -> None:
         await self._containers.discard(run)

@@ -8,6 +8,7 @@ from pathlib import Path
 from rota.engines.protocol import DEFAULT_PATH, Launch
 from rota.engines.spec import build_spec, command_of, is_login_shell, slurm_variables, split_slurm_variables
 from rota.engines.zipapp import PROFILE, commands_folder, login_profile, with_commands
+from rota.model.requests import LOGIN
 from rota.model.units import whole_cores
 from rota.node.channel import encode
 from rota.node.gpus.vendor import VENDOR
@@ -25,6 +26,13 @@ _AFTER_SETUP = (
     'rota_job=("$@"); set --; . "$0" || { rota_status=$?; echo "rota: The setup of its pool failed." >&2; '
     'exit $rota_status; }; exec "${rota_job[@]}"'
 )
+
+
+def without_login(launch: Launch) -> Launch:
+    """Run the script without a login shell, which would undo the image's environment. The image may lack bash too."""
+    if not ((script := launch.script) and script.interpreter[: len(LOGIN)] == LOGIN):
+        return launch
+    return replace(launch, script=replace(script, interpreter=script.interpreter[len(LOGIN) :]))
 
 
 class RemoteSpool:

@@ -13,6 +13,8 @@ from rota.engines.slurm.nodes import Nodes
 from rota.engines.slurm.settings import Settings, Site
 from rota.model.errors import quoted
 from rota.model.requests import Request, Sizing
+from rota.model.storage.images import registry_reference
+from rota.model.storage.registries import DOCKER_HUB, DOCKER_HUB_API, repository_of
 from rota.model.units import CORE, MIB, whole_cores
 from rota.node.spool import Bind
 from rota.slurm_syntax import hostlists
@@ -178,6 +180,10 @@ def pyxis_options(launch: Launch, folders: Sequence[str | Bind], with_image: boo
     image = launch.grant.image if with_image else None
     if not (theirs or image):
         return []
+    if image and (login := launch.image_login) and login.host == DOCKER_HUB:  # Enroot finds a login by a named host
+        path = (repository_of(image) or "").removeprefix(DOCKER_HUB)
+        version = registry_reference(image)[1]
+        image = f"{DOCKER_HUB_API}{path}{'@' if ':' in version else ':'}{version}"
     paths = (path for each in _binds(folders) for path in (each.source, each.target))
     if awkward := next((path for path in paths if re.search("[,:]", path)), None):
         raise Rejected(f"Pyxis cannot mount {quoted(awkward)}, which has a comma or a colon in its path.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from rota.engines.zipapp import commands_folder, with_commands
 from rota.model.runs import AttemptId
 from rota.model.storage.buckets import VARIABLE_PREFIX
 from rota.model.storage.mounts import WORKSPACE
+from rota.model.storage.registries import DOCKER_HUB, DOCKER_HUB_API
 from rota.model.storage.workspaces import OUTPUTS, SCRATCH, VARIABLES, project_folder
 from rota.node.buckets.plans import PLAN
 from rota.node.channel import encode
@@ -43,6 +45,8 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     spool, run = cluster.spool(launch.attempt), launch.attempt.run
     if launch.upload or not launch.request.folder:
         launch = launch.moved_to(shipped_folder(cluster, run) if launch.upload else cluster.surroundings.home)
+    if settings.user:
+        launch = _without_logins(launch)
     files = {}
     if launch.buckets:
         plan = plan_for(cluster, launch)
@@ -63,6 +67,7 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     environment |= slurm | given.variables
     if not settings.user:  # in an account that all share, anyone could read it
         environment["ROTA_TOKEN_FILE"] = remote.add("token", launch.token)
+    environment |= _login_for_image(cluster, launch, remote)
     mounted = [Bind(path, path) for path in (launch.request.folder, spool.path, *given.variables.values())]
     mounted += given.binds
     command = command and _placed(cluster, launch, remote, mounted, command)
@@ -78,6 +83,28 @@ async def write_spool(cluster: SlurmCommands, launch: Launch, settings: Settings
     await cluster.connection.put(files, sorted(folders), 0o700)
     if launch.upload:
         await cluster.ship(launch.upload, spool)
+
+
+def _without_logins(launch: Launch) -> Launch:
+    """Return the launch for an account that all share, where anyone could read a password or a cached image."""
+    if launch.built_image:
+        raise Rejected("The jobs of its pool share one account, where anyone could read its image. Use a public one.")
+    return replace(launch, logins={})
+
+
+def _login_for_image(cluster: SlurmCommands, launch: Launch, remote: RemoteSpool) -> dict[str, str]:
+    """Return the variables that give the cluster's runtime the login for the job's image."""
+    if not ((login := launch.image_login) and cluster.runtime):
+        return {}
+    if cluster.runtime != "pyxis":  # neither of the others passes its own variables into the container
+        prefix = f"{cluster.runtime.upper()}_DOCKER"
+        return {f"{prefix}_USERNAME": login.username, f"{prefix}_PASSWORD": login.password}
+    # Enroot looks for the registry's line, and curl gives `default` to its token service. Enroot would hand a shell
+    # any password that began with $ on the same line.
+    host = DOCKER_HUB_API if login.host == DOCKER_HUB else login.host.partition(":")[0]
+    password = json.dumps(login.password, ensure_ascii=False) if re.search(r'[\s"]', login.password) else login.password
+    entries = (f"{machine} login {login.username}\npassword {password}\n" for machine in (f"machine {host}", "default"))
+    return {"ENROOT_CONFIG_PATH": os.path.dirname(remote.add("enroot/.credentials", "".join(entries)))}
 
 
 def _propagated(limits: list[list[int]], cluster: SlurmCommands) -> list[list[int]]:

@@ -9,6 +9,7 @@ from typing import Any
 from rota.model.people import Membership, Person, Project, Token
 from rota.model.pools import Pool
 from rota.model.storage.buckets import Bucket
+from rota.model.storage.registries import SavedLogin
 from rota.model.storage.secrets import Secret
 from rota.model.storage.workspaces import Workspace
 from rota.model.words import counted
@@ -23,7 +24,7 @@ from rota.server.people.sign_in.model import ConsoleSession
 _Credential = Token | ConsoleSession | SshKey
 _NOUNS = {Token: "token", ConsoleSession: "console session", SshKey: "SSH key"}
 # Records that say who may use something, or that hold a key to it.
-_RULES = (Bucket, Pool, Project, Secret, Deployment, Workspace, AppliedWorkflow)
+_RULES = (Bucket, Pool, Project, Secret, SavedLogin, Deployment, Workspace, AppliedWorkflow)
 
 
 def revoke_again(store: Store, replaced: Replaced) -> list[str]:
@@ -158,6 +159,8 @@ def _named(record: Any) -> str:
     layout = LAYOUTS[type(record)]
     if isinstance(record, Secret):
         return f"secret {record.name} of {record.owner}"
+    if isinstance(record, SavedLogin):
+        return f"login at {record.host} of {record.owner}"
     if isinstance(record, Bucket):
         return f"bucket {record.name}, open to {', '.join([*record.teams, *record.users]) or 'everyone'}"
     return f"{layout.kind} {layout.key(record)}"

@@ -17,6 +17,7 @@ from rota.model.notifications import checked_email
 from rota.model.pools import Taint
 from rota.model.sizes import MAX_CALLS, MAX_QUEUED
 from rota.model.storage.mounts import Mount, MountKind, absolute_path
+from rota.model.storage.registries import SiteAccount, SiteRegistry, site_address
 from rota.model.units import parse_cpus, parse_size, parse_sized, parse_span
 from rota.server.features.notifications.channels import Channels, Relay, checked_url
 from rota.server.people.sign_in.model import Provider
@@ -215,6 +216,30 @@ class SignOn(_Section):
         )
 
 
+class Registry(_Section):
+    """[registry]: where images that were built here are pushed for other pools."""
+
+    address: Annotated[str, _parsed(site_address)]
+    push_user: str | None = None
+    push_password_file: str | None = None
+    pull_user: str | None = None
+    pull_password_file: str | None = None
+
+    def model_post_init(self, _: object) -> None:
+        for pair in (("push_user", "push_password_file"), ("pull_user", "pull_password_file")):
+            if len(self.model_fields_set.intersection(pair)) == 1:
+                raise ValueError(f"give both {' and '.join(pair)}, or neither")
+        if self.pull_user and self.pull_user == self.push_user:
+            raise ValueError("pull_user must not be push_user, since jobs can read its password")
+
+    def site(self, home: Path) -> SiteRegistry:
+        def account(user: str | None, password_file: str | None) -> SiteAccount | None:
+            return SiteAccount(user, home / password_file) if user and password_file else None
+
+        pusher = account(self.push_user, self.push_password_file)
+        return SiteRegistry(self.address, pusher, account(self.pull_user, self.pull_password_file))
+
+
 class Services(_Section):
     """[services]: the proxy in front of services and notebooks."""
 
@@ -233,6 +258,7 @@ class Config(_Section):
     containers: Containers = Containers()
     notifications: Notifications = Notifications()
     sign_on: SignOn | None = None
+    registry: Registry | None = None
 
     def machine(self) -> Settings:
         """Return the settings of the local engine."""
@@ -240,7 +266,8 @@ class Config(_Section):
 
     def settings(self, home: Path) -> ServerSettings:
         provider = self.sign_on.provider(home) if self.sign_on else None
-        return replace(self.server.settings(), channels=self.notifications.channels(home), provider=provider)
+        channels, registry = self.notifications.channels(home), self.registry.site(home) if self.registry else None
+        return replace(self.server.settings(), channels=channels, provider=provider, registry=registry)
 
 
 PLACES: dict[str, type[BaseModel]] = {
@@ -251,4 +278,5 @@ PLACES: dict[str, type[BaseModel]] = {
     "simulated_gpus": SimulatedCard,
     "[notifications]": Notifications,
     "[sign_on]": SignOn,
+    "[registry]": Registry,
 }

@@ -15,6 +15,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [create, get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, update, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}  # for pulling images; it can read none
   - {apiGroups: [""], resources: [limitranges], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -58,7 +58,9 @@ class Builder:
         script = replace(launch.script, interpreter=(require_buildah(), "build", *options, "--file"))
         if not self._daemon.socket:
             raise Unreachable("neither Podman nor Docker is running")
-        bases = {name: (await self._images.inspect(known_as))["Id"] for name, known_as in build.bases.items()}
+        bases = {
+            name: (await self._images.inspect(known_as, launch.logins))["Id"] for name, known_as in build.bases.items()
+        }
         try:
             cache = self._cache_of(build.person, launch.account)
         except OSError as error:

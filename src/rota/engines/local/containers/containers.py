@@ -42,7 +42,7 @@ class Containers:
     def __init__(self, home: Path, settings: ContainerSettings) -> None:
         self._home, self._server, self._settings = home, cgroup_name(home), settings
         self.daemon = Daemon(settings.sockets)
-        self.images = Images(self.daemon, self._server)
+        self.images = Images(self.daemon, self._server, home)
 
     @property
     def available(self) -> bool:
@@ -119,16 +119,17 @@ class Containers:
 
     async def _image_for(self, launch: Launch, gpus: Sequence[Gpu]) -> str | None:
         """Return the id of the image to make the run's container from, or None if its present container will do."""
-        run = launch.attempt.run
+        run, name = launch.attempt.run, launch.built_image or launch.grant.image or ""
         if launch.request.kind is Kind.RESERVATION and launch.attempt.number > 1:
             if _is_for(launch, kept := await self._inspect(run)):
+                await self.images.require_access(name, kept["Image"], launch.logins)
                 await self.stop(run)
                 return None if kept["Config"]["Labels"][_SLOTS] == _slots(gpus) else await self._snapshot(run)
             # Its move to other GPUs was cut short.
             snapshot = await self.images.find(self.images.tagged(_snapshot_of(run)))
             if snapshot and _is_for(launch, snapshot):
                 return str(snapshot["Id"])
-        return str((await self.images.inspect(launch.built_image or launch.grant.image or ""))["Id"])
+        return str((await self.images.inspect(name, launch.logins))["Id"])
 
     async def _remove(self, run: int) -> bool:
         if found := await self._inspect(run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rota.engines.protocol import Rejected, Unreachable
+from rota.model.storage.registries import Login
 
 if TYPE_CHECKING:
     import httpx2
@@ -87,7 +89,7 @@ class Daemon:
 
     async def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         async with self._ask(method, path, json=body, params=query) as answer:
-            return json.loads(await answer.aread() or "null")
+            return json.loads((await answer.aread()).strip() or "null")
 
     async def find(self, method: str, path: str, **query: Any) -> Any:
         """Do as `call` does, but return None where there is no such object."""
@@ -98,13 +100,19 @@ class Daemon:
                 raise
             return None
 
-    async def follow(self, path: str, archive: bytes = b"", **query: Any) -> AsyncGenerator[dict[str, Any], None]:
-        """Start a pull or a build, and yield its progress.
+    async def ask_registry(self, reference: str, login: Login | None) -> None:
+        """Raise Failed unless the registry gives this image's manifest. Only Docker has the call."""
+        async with self._ask("GET", f"/distribution/{reference}/json", headers=_logged_in(login)):
+            pass
+
+    async def follow(self, path: str, login: Login | None = None, **query: Any) -> AsyncGenerator[dict[str, Any], None]:
+        """Start a pull or a push, and yield its progress.
 
         Either may be silent for any length of time, and ends if the generator is closed.
         """
-        headers = {"Content-Type": "application/x-tar"}
-        async with self._ask("POST", path, content=archive, headers=headers, params=query, timeout=None) as answer:
+        # Docker wants the header for a push, even with nothing in it.
+        headers = _logged_in(login) if login or path.endswith("/push") else {}
+        async with self._ask("POST", path, headers=headers, params=query, timeout=None) as answer:
             async for line in answer.aiter_lines():
                 news = json.loads(line.strip() or "{}")
                 # Docker has deprecated `error`, and means to stop sending it.
@@ -164,6 +172,11 @@ def _for_podman(name: str, container: Mapping[str, Any]) -> dict[str, Any]:
 
 def release_of(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", version)[:2]))
+
+
+def _logged_in(login: Login | None) -> dict[str, str]:
+    auth = {"username": login.username, "password": login.password} if login else {}
+    return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(auth).encode()).decode()}
 
 
 def _error_message(body: bytes) -> str:

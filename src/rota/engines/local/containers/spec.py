@@ -11,12 +11,12 @@ from pathlib import Path, PurePosixPath
 from rota.engines.local.containers import client, network
 from rota.engines.local.containers.containers import Sandbox
 from rota.engines.protocol import DEFAULT_PATH, Launch
-from rota.engines.zipapp import commands_folder
+from rota.engines.zipapp import commands_folder, for_image
 from rota.model.people import Account
 from rota.model.storage.images import packages_folder
 from rota.model.storage.mounts import Mount
 from rota.node.spool import Bind, Container, Spec, Spool
-from rota.slurm_syntax.shims import COMMANDS, MARK
+from rota.slurm_syntax.shims import COMMANDS
 
 # Folders that are never mounted from the machine, since that would hide the image's own.
 _OF_THE_IMAGE = re.compile(r"/|/(bin|etc|lib\w*|opt|run|sbin|usr(/local)?(/s?bin|/lib\w*)?|var)|/(dev|proc|sys)(/.*)?")
@@ -88,8 +88,7 @@ def _commands(zipapp: Path) -> Path:
         for path in usual.iterdir():
             text = path.read_bytes()
             if path.name in COMMANDS:
-                text = b"#!/usr/bin/env python3\n" + text[text.index(MARK.encode()) :]
-                text = text.replace(b"sys.path.append(", b"sys.path.insert(0, ")  # the image may have its own rota
+                text = for_image(text)
             (draft / path.name).write_bytes(text)
             (draft / path.name).chmod(0o755)
         draft.chmod(0o755)

@@ -20,6 +20,7 @@ from rota.model.pools import Compute, Pool
 from rota.model.runs import Run
 from rota.model.storage.buckets import Bucket
 from rota.model.storage.images import Image
+from rota.model.storage.registries import GuardedRepository, SavedLogin
 from rota.model.storage.secrets import Secret
 from rota.model.storage.volumes import Volume
 from rota.model.storage.workspaces import Workspace
@@ -138,6 +139,8 @@ LAYOUTS: dict[type, Layout] = {
     LostMessages: _setting("lost messages", "person"),
     Image: _setting("image", "key"),
     Secret: _setting("secret", "key"),
+    SavedLogin: _setting("registry login", "key"),
+    GuardedRepository: _setting("guarded repository", "name"),
     Bucket: _setting("bucket", "name"),
     LedgerCheckpoint: _setting("recap", "key"),
     DamagedCopy: _setting("damaged copy", "id"),

@@ -68,8 +68,6 @@ class Images:
         if not name:
             return
         own, here = self.find(candidate.person, name), isinstance(state.engine, RunsContainers)
-        if own and not here:
-            raise Refused(f"Your image {own.name} is on the server's machine, and pool {state.pool.name} is elsewhere.")
         if here and not own:
             try:
                 registry_reference(name)

@@ -23,6 +23,7 @@ _PACKAGES = {
     Role.SCHEDULER: ["slurmctld", "slurmdbd", "mariadb-server"],
     Role.COMPUTE: ["slurmd", "dbus"],  # Slurm asks systemd for its cgroups
 }
+_RUNTIMES = ["apptainer", "singularity-container"]  # Debian 13 has the first, and Ubuntu 24.04 the second
 _TOPOLOGY = re.compile(r"CPUs=\d+ Boards=\d+ SocketsPerBoard=\d+ CoresPerSocket=\d+ ThreadsPerCore=\d+")
 
 
@@ -126,10 +127,14 @@ class Provisioner:
             packages = ["munge", "slurm-client", *(name for role in host.roles for name in _PACKAGES[role])]
             if cluster.exported:
                 packages.append("nfs-kernel-server" if host == cluster.scheduler else "nfs-common")
-            output = await self.shells.script(host.target, "install", identity=cluster.identity, packages=packages)
+            output = await self.shells.script(
+                host.target, "install", identity=cluster.identity, packages=packages, runtimes=_RUNTIMES
+            )
             if not (topology := _TOPOLOGY.search(output)) and Role.COMPUTE in host.roles:
                 raise HostFault(f"{host.target}: `slurmd -C` did not describe its CPUs.")
             self.report(f"{host.name}: Slurm is installed.")
+            if "It runs images." not in output:
+                self.report(f"{host.name}: apt offers neither Apptainer nor Singularity. --image needs one of them.")
             return replace(host, installed=True, topology=topology[0] if topology else "")
 
         return replace(cluster, hosts=tuple(await on_each(cluster.hosts, install)))

@@ -234,6 +234,7 @@ def _lines(
         yield f"{host.name} ({host.address}) is for {', '.join(host.roles)}. It has {hardware(host)}."
     database = " The scheduler gets MariaDB too." if cluster.scheduler in hosts else ""
     yield f"Each gets Slurm {cluster.slurm_version} and munge.{database}"
+    yield "For --image, each gets Apptainer or Singularity, if its apt offers one."
     how = f"{cluster.scheduler.name} exports over NFS" if cluster.exported else "is shared already"
     yield f"Home folders go in {cluster.shared}, which {how}."
     yield f"Accounts: {listed((member.name for member in people.members), 20)}."

@@ -1,4 +1,5 @@
-# Takes identity, packages. The mark comes first, so that half an installation is known for this cluster's.
+# Takes identity, packages, and runtimes, of which the first that apt offers is installed.
+# The mark comes first, so that half an installation is known for this cluster's.
 [ ! -s /etc/rota-cluster ] || is_marked || fail "it has joined another cluster since it was checked"
 echo "$identity" | put /etc/rota-cluster 644
 statuses=$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u || true)
@@ -10,4 +11,11 @@ if [ "$statuses" != installed ]; then
     apt_get update
     apt_get install --no-remove --no-install-recommends "${packages[@]}"
 fi
+has_runtime() { command -v apptainer >/dev/null || command -v singularity >/dev/null; }
+for runtime in "${runtimes[@]}"; do
+    if ! has_runtime && apt-get --simulate install --no-remove "$runtime" >/dev/null 2>&1; then
+        apt_get install --no-remove --no-install-recommends "$runtime"
+    fi
+done
+if has_runtime; then echo "It runs images."; fi
 if command -v slurmd >/dev/null; then slurmd -C; fi
