@@ -1,6 +1,8 @@
 """A container's own processes, network and system calls. Every server here is on a network of the test's own."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -95,6 +97,14 @@ def test_a_container_gets_its_network_back_if_slirp4netns_dies(network, podman, 
     helper.kill()
     until(lambda: not helper.is_running())
     assert lab("exec", "box", "--", *FETCH_OUTSIDE).stdout == "from outside"
+
+
+def test_a_process_with_the_rights_of_slirp4netns_cannot_trace_the_containers_init(network, podman, shared):
+    run = int(network.serve(podman.serve(shared)).bob("deploy", "box", "--image", BUSYBOX).stdout)
+    below = psutil.Process(shared.supervisor(run)).children()
+    (init,) = (each.pid for each in below if re.search(r"NSpid:.*\t1\n", Path(f"/proc/{each.pid}/status").read_text()))
+    command = ["nsenter", f"--target={init}", "--user", "ls", f"/proc/{init}/root/"]
+    assert f"/proc/{init}/root/': Permission denied" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_a_jobs_orphans_are_warned_and_waited_for(podman, lab):

@@ -146,6 +146,8 @@ def _run(supervisor: socket.socket, own_network: bool, rootless: bool) -> None:
     try:
         if own_network:
             kernel.own_network(with_users=not rootless)
+        if not rootless:  # this process is root on the machine, and slirp4netns shares its user namespace
+            kernel.forbid_tracing()
     except OSError as error:
         supervisor.send(os.fsencode(error.strerror or ""))
         return

@@ -14,7 +14,7 @@ BIND, RECURSIVE, SLAVE, SHARED = 1 << 12, 1 << 14, 1 << 19, 1 << 20
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
 _NEW_PIDS, _NEW_NETWORK = 0x20000000, 0x40000000
 _MOUNT_SETATTR = 442
-_PR_SET_NO_NEW_PRIVS = 38
+_PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 APPARMOR_CAUSE = "AppArmor keeps user namespaces from ordinary users, as it does on Ubuntu from 24.04"
@@ -97,6 +97,11 @@ def join_mounts(namespace: int, root: int) -> None:
 def no_new_privileges() -> None:
     """Stop setuid programs from giving this process and its descendants any privileges."""
     call(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+
+
+def forbid_tracing() -> None:
+    """Stop others from tracing this process, even those with every capability in a user namespace that it made."""
+    call(libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0))
 
 
 def seal(mounted: int) -> int:
