@@ -148,6 +148,17 @@ def test_two_peoples_builds_share_no_id(shared, podman, home):
     assert max(ranges) - min(ranges) >= 65536
 
 
+def test_a_builds_command_lines_do_not_give_away_the_id_of_its_base(shared, daemon, home):
+    bob = daemon.serve(shared).bob
+    lists = r"cat /proc/[0-9]*/cmdline | tr '\0' '\n' | grep -a '^--build-context' > /seen"
+    write(bob, "dockerfiles/listed.Dockerfile", f"FROM {BUSYBOX}\nRUN {lists}\n")
+    bob("image", "update", "listed")
+    base = daemon.api.get(f"/images/{BUSYBOX}/json").json()["Id"].removeprefix("sha256:")
+    seen = inside(bob, "listed", "cat /seen")
+    assert BUSYBOX in seen
+    assert base not in seen
+
+
 def test_a_build_queues_is_charged_and_outlives_the_server(shared, podman, home):
     bob, gate = podman.serve(shared).bob, shared.bob.gate()
     shared("pool", "set", "local", "price.cpu=3600")

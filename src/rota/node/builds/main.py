@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -74,8 +75,11 @@ class _Build:
                 lock.truncate(0)
 
     def _import(self, image: str) -> str:
-        """Copy one of the daemon's images to the cache, unless it is there. Return its name in the cache."""
-        cached, archive = f"localhost/base:{image.rpartition(':')[2]}", f"{self._scratch}/base.tar"
+        """Copy one of the daemon's images to the cache, unless it is there. Return its name in the cache.
+
+        Its whole id goes on no command line, since whoever sees that in `ps` could get a private image from the daemon.
+        """
+        cached, archive = f"localhost/base:{hashlib.sha256(image.encode()).hexdigest()}", f"{self._scratch}/base.tar"
         if not self._buildah.succeeds("inspect", "--type=image", cached):
             _say("Copying a base image to your build cache.")
             with as_owner(self._spec.identity):
@@ -83,7 +87,7 @@ class _Build:
             with file:
                 self._daemon.export(image, file)
             imported = self._buildah.output("pull", "--quiet", f"docker-archive:{archive}")
-            self._buildah.output("tag", imported.split()[-1], cached)
+            self._buildah.output("tag", _checked_digest(imported.split()[-1])[:12], cached)
             with as_owner(self._spec.identity):
                 os.unlink(archive)
         return cached
