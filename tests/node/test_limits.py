@@ -42,8 +42,8 @@ ADVICE = {
     "root": (None, None),
     "root in a container": ("writable /sys/fs/cgroup", "writable /sys/fs/cgroup"),
     "delegated": (None, WITHOUT_BUBBLEWRAP),
-    "sandboxed": ("systemd-run --user", None),
-    "watched": ("systemd-run --user", WITHOUT_BUBBLEWRAP),
+    "sandboxed": ("loginctl enable-linger", None),
+    "watched": ("loginctl enable-linger", WITHOUT_BUBBLEWRAP),
 }
 
 
