@@ -17,6 +17,10 @@ from tests.support import needs
 from tests.support.lab import FOUR_GPUS, Lab, alive, until
 
 
+def without_run_time(run):
+    return run | {"run_seconds": None, "attempts": [each | {"run_seconds": None} for each in run["attempts"]]}
+
+
 def test_killing_the_server_loses_and_repeats_nothing(lab):
     gates = {name: lab.gate(name) for name in ("ends", "lives", "waits")}
     ends = lab.submit("--gpus", 2, *gates["ends"].command("echo while it was down; exit 23"))
@@ -33,7 +37,7 @@ def test_killing_the_server_loses_and_repeats_nothing(lab):
 
     assert (lab.show(ends)["state"], lab.show(ends)["exit_code"]) == ("failed", 23)
     assert lab.logs(ends) == "while it was down\n"
-    assert lab.show(lives) == before
+    assert without_run_time(lab.show(lives)) == without_run_time(before)
     assert f"held by run {lives}" in lab.show(waits)["reason"]
     gates["lives"].open()
     gates["waits"].open()

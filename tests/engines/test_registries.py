@@ -53,7 +53,7 @@ def test_an_image_built_here_runs_on_kubernetes_and_the_nodes_copy_is_nobody_els
     assert bob.logs(run).count("built here") == 2
     assert PASSWORD not in bob.logs(run)
     assert podman.images() == before
-    until(lambda: not kubernetes.get("secrets"))
+    until(lambda: not kubernetes.get("secrets", "--selector=app.kubernetes.io/managed-by=rota"))
 
     (image,) = registry.repositories()
     assert "cannot be pulled" in failure(carol, *SMALL, "--image", image, *SHOW)

@@ -41,7 +41,7 @@ async def test_history_is_searched_from_the_newest_and_charges_are_summed_by_day
     assert (await found(Wanted()), await found(Wanted(owner=1), 1003)) == ([1003, 1002], [1001, 1000])
     (run,) = await ended_since(database, "local", (FIRST_DAY + 2) * DAY, 10)
     assert await found(Wanted(run.request.name.upper()[1:])) == [1003]
-    assert await found(Wanted("1000", or_owner=2)) == [1002, 1000]
+    assert await found(Wanted("1000", or_owners=[2])) == [1002, 1000]
     assert await found(Wanted("%")) == await found(Wanted("\0")) == await found(Wanted(live=True)) == []
     assert await charged(0, 0, 3) == [(0, "ann", 20, 14_400), (1, "ben", 10, 7200)]
     assert await charged(2, 0, 4) == await charged(0, 3, 4) == [(2, "ann", 10, 7200)]
