@@ -52,7 +52,13 @@ GIVEN = {
     "docs/admin/scheduling.md": [TEAM, RUN],
     "docs/admin/simulator.md": [RUN],
     "docs/using/slurm.md": [TEAM],
-    "docs/using/storage.md": [TEAM, "rota bucket add lab-data s3://lab-results --team vision", RUN, RUN],
+    "docs/using/storage.md": [
+        "touch notes.md",
+        TEAM,
+        "rota bucket add lab-data s3://lab-results --team vision",
+        RUN,
+        RUN,
+    ],
     "docs/using/tasks.md": ["rota submit sweep.yaml"],
     "docs/using/workflows.md": ["rota apply -f training.yaml"],
 }
