@@ -5,7 +5,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.console import link_for, signed_in, violations
+from tests.support.console import link_for, notebook_variables, signed_in, violations
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -61,7 +61,7 @@ def test_one_click_starts_a_notebook_when_its_turn_comes_and_a_cell_runs_on_its_
         page.get_by_role("link", name="Start a notebook").click()
         expect(page.locator("#estimate")).to_contain_text("Waiting for 1 GPU")
         page.get_by_text("More options").click()
-        page.get_by_label("Variables").fill(f"PIP_NO_INDEX=1\nPIP_FIND_LINKS={wheels}")
+        page.get_by_label("Variables").fill(notebook_variables(bob, wheels))
         page.get_by_role("button", name="Start notebook").click()
         expect(page.get_by_text("Waiting for its turn")).to_be_visible()
         gate.open()

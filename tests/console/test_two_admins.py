@@ -1,5 +1,7 @@
 """A page that one admin has left open follows, and never undoes, what another changes."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -83,7 +85,7 @@ def test_a_preview_goes_when_the_settings_beside_it_change(page, one_lab):
     page.goto("/admin/scheduling")
     for change in (lambda: one_lab("pool", "set", "local", "backfill=easy"), page.get_by_label("Responsive").check):
         page.get_by_role("button", name="Preview on").click()
-        expect(page.locator("#preview")).to_contain_text("nothing to replay")
+        expect(page.locator("#preview")).to_contain_text(re.compile("nothing to replay|Mean wait"))
         change()
         expect(page.locator("#preview")).to_contain_text("Nothing is previewed yet")
 

@@ -17,7 +17,7 @@ from tests.support.lab import until
 @pytest.mark.parametrize("left", [0, 1])
 def test_a_supervisor_waits_for_the_inodes_of_its_own_files(tmp_path, left):
     (disk := tmp_path / "disk").mkdir()
-    inodes = 5 + left  # the folder, its spec, log and status, and the control socket
+    inodes = 6 + left  # the folder, its spec, log, status and boot, and the control socket
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"nr_inodes={inodes}", "tmpfs", disk], check=True)
     try:
         spool = Spool(str(disk))

@@ -15,7 +15,7 @@ from tests.support.shared import Shared
 ONLY_PARSED = {
     "it needs another machine": r"(ssh|https)://|--(hosts?|via|email) |^(aws|sacct|ssh gpu1) |notify test|fetch",
     "it needs a cluster or a cloud": r"--(engine|pool|spill) |pool (login|set k8s)|rota offers|kubectl|^docker ",
-    "it needs a container daemon": r"project (init|launch)|--image ",
+    "it needs a container daemon": r"project (init|launch)|--image |image update",
     "it needs a registry": r"rota registry log",
     "it changes this machine": r"pip install|server (install|upgrade|uninstall|enforce)|^(login|journal)ctl|systemd",
     "it goes on until Ctrl-C": r"rota (demo|jupyter)|tensorboard|http\.server|^ssh -L \S+ gpu1",

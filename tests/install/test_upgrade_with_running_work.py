@@ -15,7 +15,8 @@ def operations(server):
 def test_every_route_keeps_the_id_and_tag_that_generated_clients_name_it_by(released):
     before = operations(released)
     released.upgrade()
-    assert before - operations(released) == set()
+    in_the_changelog = {("put", "/v1/images/{name}", "build_image", "images")}
+    assert before - operations(released) == in_the_changelog
 
 
 def test_running_waiting_and_ended_runs_survive_an_upgrade(released):

@@ -76,3 +76,8 @@ class ConsoleClient(httpx2.Client):
         response = self.send_form(path, {**(fields or {}), "confirmed": "yes"})
         assert response.status_code == 200, response.text
         return self.read(response.json()["location"])
+
+
+def notebook_variables(person, wheels):
+    """Return the variables that install JupyterLab offline, and keep it from reopening another test's tabs."""
+    return f"PIP_NO_INDEX=1\nPIP_FIND_LINKS={wheels}\nJUPYTERLAB_WORKSPACES_DIR={person.folder}/tabs"

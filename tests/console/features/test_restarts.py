@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.services.served import Served, apply
 from tests.support import needs
-from tests.support.console import link_for, signed_in
+from tests.support.console import link_for, notebook_variables, signed_in
 from tests.support.lab import FOUR_GPUS, until
 from tests.support.shared import SHARED
 
@@ -37,7 +37,7 @@ def test_a_notebook_behind_tls_outlives_restarts_while_it_waits_and_while_it_is_
     with signed_in(browser, link_for(bob), ignore_https_errors=True) as page:
         page.goto("/new/notebook")
         page.get_by_text("More options").click()
-        page.get_by_label("Variables").fill(f"PIP_NO_INDEX=1\nPIP_FIND_LINKS={wheels}")
+        page.get_by_label("Variables").fill(notebook_variables(bob, wheels))
         page.get_by_role("button", name="Start notebook").click()
         expect(page.get_by_text("Waiting for its turn")).to_be_visible()
         shared("server", "stop")
