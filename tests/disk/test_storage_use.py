@@ -106,7 +106,7 @@ def test_logs_are_removed_by_array_by_age_or_all_at_once(lab):
 def test_the_console_shows_the_use_and_removes_a_log(lab):
     lab("wait", run := lab.submit("--", "sh", "-c", write(2, "/dev/stdout")))
     console = ConsoleClient.of(lab)
-    assert f"Remove log of run {run}" in console.read("/storage")
+    until(lambda: f"Remove log of run {run}" in console.read("/storage"))
     assert "Removed the logs of 1 run, 2M." in console.do("/logs/remove", {"run": run, "back": "/storage"})
     assert "has been removed" in console.get(f"/runs/{run}/log/whole").text
 

@@ -29,7 +29,8 @@ from rota.wire.storage import StorageView
 
 routes = Routes()
 
-_SURVEY_TIMEOUT = 2
+_SURVEY_TIMEOUT = 2.0
+_SURVEY_TIMEOUT_AT_VISIT = 0.12  # a slower survey reaches the page when that refreshes itself
 _SURVEY_EVERY = 10  # seconds, while the page is open
 _BUCKET_TICKS = ("read_only", "copied", "key_exposed")
 _BUCKET_FIELDS = ("url", "endpoint", "region", "teams", "users", *_BUCKET_TICKS)
@@ -38,8 +39,11 @@ _BUCKET_FIELDS = ("url", "endpoint", "region", "teams", "users", *_BUCKET_TICKS)
 async def disk_use(request: PageRequest) -> list[StorageView]:
     """Return the rows of disk use that the caller may see. There are none until the first survey ends."""
     with suppress(Unavailable):
-        max_age = _SURVEY_EVERY if is_refresh(request.http) else 0
-        rows = await request.core[StorageUsage].shares(request.principal, None, _SURVEY_TIMEOUT, max_age)
+        if is_refresh(request.http):
+            timeout, max_age = _SURVEY_TIMEOUT, _SURVEY_EVERY
+        else:
+            timeout, max_age = _SURVEY_TIMEOUT_AT_VISIT, 0
+        rows = await request.core[StorageUsage].shares(request.principal, None, timeout, max_age)
         return list(map(storage_view, rows))
     return []
 
