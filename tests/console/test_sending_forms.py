@@ -15,9 +15,9 @@ from tests.support.console import link_for, signed_in, violations
 from tests.support.lab import FOUR_GPUS
 
 
-@pytest.fixture(scope="module")
-def tab(browser, one_lab):
-    with signed_in(browser, link_for(one_lab)) as page:
+@pytest.fixture
+def tab(browser, lab):
+    with signed_in(browser, link_for(lab)) as page:
         yield page
 
 
@@ -100,21 +100,21 @@ def test_an_answer_that_is_too_large_for_an_actions_is_not_kept():
         assert list(threads.map(asyncio.run, map(times_done, (100, 1 << 20)))) == [1, 2]
 
 
-def test_a_form_that_is_edited_after_a_lost_answer_is_a_new_action(page, one_lab):
-    dialog = grant_with_a_lost_answer(page, one_lab, "edited")
+def test_a_form_that_is_edited_after_a_lost_answer_is_a_new_action(page, lab):
+    dialog = grant_with_a_lost_answer(page, lab, "edited")
     dialog.get_by_label("Amount").fill("5")
     dialog.get_by_role("button", name="Grant", exact=True).click()
     expect(page.get_by_text("That leaves team edited with 25.00 credits available")).to_be_visible()
 
 
-def test_any_form_that_is_sent_again_gets_the_first_answer(page, one_lab):
+def test_any_form_that_is_sent_again_gets_the_first_answer(page, lab):
     dialog = opened(page, "/account", "Make a token")
     lose_the_next_answer(page, "/account/tokens")
     dialog.get_by_role("button", name="Make it").click()
     expect(dialog.get_by_role("alert")).to_contain_text("does not answer")
     dialog.get_by_role("button", name="Make it").click()
     secret = page.locator(".notice .copyable code").text_content()
-    assert [token["id"] for token in one_lab.json("token", "list")] == [secret.split("_")[1]]
+    assert [token["id"] for token in lab.json("token", "list")] == [secret.split("_")[1]]
 
 
 def test_a_slow_form_says_that_it_is_working_and_can_be_sent_again(page):
@@ -139,9 +139,9 @@ def test_a_form_cannot_be_typed_in_or_sent_until_its_scripts_have_loaded(page):
     expect(page.locator("#estimate")).to_contain_text("3 GPUs")
 
 
-def test_escape_keeps_what_was_typed_for_that_row_until_it_is_discarded(page, one_lab):
+def test_escape_keeps_what_was_typed_for_that_row_until_it_is_discarded(page, lab):
     for team in ("first", "other"):
-        one_lab("team", "add", team)
+        lab("team", "add", team)
     dialog = opened(page, "/admin/people", "Edit team first")
     dialog.get_by_label("Weight").fill("7")
     for team, weight in (("other", "1"), ("first", "7")):
@@ -161,8 +161,8 @@ def test_a_refusal_names_the_field_by_its_label_and_puts_the_cursor_there(page):
     expect(dialog.get_by_label("Expires after")).to_be_focused()
 
 
-def test_a_new_limit_asks_before_it_replaces_one(page, one_lab):
-    one_lab("limits", "set", "--default", "gpueq=3")
+def test_a_new_limit_asks_before_it_replaces_one(page, lab):
+    lab("limits", "set", "--default", "gpueq=3")
     dialog = opened(page, "/admin/limits", "Set a limit")
     dialog.get_by_label("Value").fill("1")
     question = page.locator("#question")
@@ -170,7 +170,7 @@ def test_a_new_limit_asks_before_it_replaces_one(page, one_lab):
     expect(question).to_contain_text("is 3 GPU-equivalents at present")
     question.get_by_role("button", name="Go back").click()
     expect(dialog.get_by_label("Value")).to_have_value("1")
-    assert [each["limit"] for each in one_lab.json("limits", "list")] == [3]
+    assert [each["limit"] for each in lab.json("limits", "list")] == [3]
     dialog.get_by_role("button", name="Save").click()
     question.get_by_role("button", name="Replace").click()
     expect(page.get_by_role("cell", name="1 GPU-equivalent")).to_be_visible()
