@@ -141,9 +141,10 @@ class ContainerHost:
         return (self._layers / "busybox.tar").read_bytes()
 
     def images(self):
-        return {tag for each in self.api.get("/images/json").json() for tag in each["RepoTags"] or ()} - {
-            "<none>:<none>"
-        }
+        def listing():  # Podman 4.3 answers with an error if an image is removed meanwhile
+            return (reply := self.api.get("/images/json")).is_success and reply
+
+        return {tag for each in until(listing).json() for tag in each["RepoTags"] or ()} - {"<none>:<none>"}
 
     def publish(self, name):
         """Put busybox under `name` in a registry that only this daemon can reach, and return its reference."""
